@@ -1,0 +1,92 @@
+//! The programs that Rowlift is measured against, and how each is asked to do a job.
+
+mod loaders;
+mod tools;
+
+use std::process::Command;
+
+use clap::ValueEnum;
+use rowlift_testkit::Engine;
+
+use self::tools::Environment;
+pub use self::tools::Tools;
+use super::arena::{Place, Table};
+use super::load::{self, quote};
+use super::shape::Dataset;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    Duckdb,
+    Apitap,
+    Polars,
+    LoadData,
+    Psql,
+    Sling,
+    Ingestr,
+    Dlt,
+}
+
+impl Peer {
+    /// Whether this is a tool that most users would pick, rather than one of the fastest.
+    pub fn is_popular_loader(self) -> bool {
+        matches!(self, Peer::Sling | Peer::Ingestr | Peer::Dlt)
+    }
+
+    /// The command for a job that lists this peer.
+    pub fn command(self, source: &Place, target: &Place, dataset: &Dataset, tools: &Tools) -> Command {
+        let environment = tools.environment(self);
+        match (self, source, target) {
+            (Peer::Duckdb, ..) => duckdb(source, target, tools),
+            (Peer::Apitap, Place::Table(source), _) => apitap(source, target, environment),
+            (Peer::Polars, Place::Csv(_), Place::Parquet(_)) => environment.python(
+                "import polars; polars.scan_csv(a[0], try_parse_dates=True).sink_parquet(a[1], compression='snappy')",
+                &[&source.endpoint(), &target.endpoint()],
+            ),
+            (Peer::LoadData, Place::Csv(csv), Place::Table(table)) => {
+                let create = load::create_table(table, dataset, false);
+                table.database.client_command(&format!("{create}; {}", load::from_csv(table, dataset, false, csv)))
+            }
+            (Peer::Psql, Place::Csv(csv), Place::Table(table)) => {
+                table.database.client_command(&load::from_csv(table, dataset, true, csv))
+            }
+            (Peer::Sling, ..) => loaders::sling(source, target, environment),
+            (Peer::Ingestr, ..) => loaders::ingestr(source, target, environment),
+            (Peer::Dlt, _, Place::Table(target)) => loaders::dlt(source, target, environment),
+            _ => unreachable!("a job lists a peer that cannot do it"),
+        }
+    }
+}
+
+fn duckdb(source: &Place, target: &Place, tools: &Tools) -> Command {
+    let mut statements = Vec::new();
+    let mut refer_to = |place: &Place, alias: &str| match place {
+        Place::Table(Table { database, name, .. }) => {
+            let kind = if database.engine() == Engine::Sqlite { "sqlite" } else { "postgres" };
+            statements.push(tools.load_duckdb_scanner(kind));
+            statements.push(format!("attach {} as {alias} (type {kind})", quote(&database.url())));
+            format!("{alias}.{name}")
+        }
+        file => quote(&file.endpoint()),
+    };
+    let (from, to) = (refer_to(source, "origin"), refer_to(target, "destination"));
+    statements.push(match target {
+        Place::Table(Table { exists: true, .. }) => format!("insert into {to} from {from}"),
+        Place::Table(_) => format!("create table {to} as from {from}"),
+        Place::Parquet(_) => format!("copy (from {from}) to {to} (compression snappy)"),
+        Place::Csv(_) | Place::JsonLines(_) => format!("copy (from {from}) to {to}"),
+    });
+    tools.duckdb(&statements.join("; "))
+}
+
+fn apitap(source: &Table, target: &Place, environment: &Environment) -> Command {
+    let (call, to) = match target {
+        Place::Table(table) => {
+            (format!("transfer(a[0], a[2], table=a[1], dest_table='{}')", table.name), table.database.url())
+        }
+        Place::Parquet(_) => {
+            ("read(a[0], table=a[1]).to_parquet(a[2], compression='snappy')".into(), target.endpoint())
+        }
+        _ => ("read(a[0], table=a[1]).lazy().sink_ndjson(a[2])".into(), target.endpoint()),
+    };
+    environment.python(&format!("import apitap; apitap.{call}"), &[&source.database.url(), source.name, &to])
+}

@@ -1,0 +1,49 @@
+//! Rowlift's development chores, run as `cargo xtask COMMAND`.
+
+mod bench;
+mod cargo;
+mod checks;
+mod servers;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Rowlift's development chores
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Install the servers and data that the tests need, then run the tests
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check formatting, and run clippy with warnings denied
+    Lint,
+    /// Run the tests that read a folder of real files and databases
+    Corpus {
+        /// The corpus folder
+        dir: PathBuf,
+    },
+    /// Time Rowlift beside its peers, check the rows, and print a Markdown table
+    Bench(bench::Options),
+    /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
+    Servers,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Chore::parse() {
+        Chore::Test { arguments } => checks::test(&arguments),
+        Chore::Lint => checks::lint(),
+        Chore::Corpus { dir } => checks::corpus(&dir),
+        Chore::Bench(options) => bench::run(&options),
+        Chore::Servers => servers::serve(),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
