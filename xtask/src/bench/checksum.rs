@@ -47,9 +47,11 @@ pub fn of(place: &Place, dataset: &Dataset, tools: &Tools) -> Result<Checksum> {
 /// An expression that maps a value to the same whole number on every engine; `None` is DuckDB.
 fn whole_number(column: &Column, engine: Option<Engine>) -> String {
     let name = &column.name;
+    // Some peers keep numbers as text, which SQLite and MariaDB convert unasked.
+    let number = if matches!(engine, Some(Engine::Postgres) | None) { format!("{name}::float8") } else { name.clone() };
     match column.kind {
-        Kind::Integer => name.clone(),
-        Kind::Real => format!("round({name} * 100)"),
+        Kind::Integer => number,
+        Kind::Real => format!("round({number} * 100)"),
         Kind::Text if engine == Some(Engine::Sqlite) => format!("length({name})"),
         Kind::Text => format!("char_length({name})"),
         Kind::Date | Kind::Instant => {

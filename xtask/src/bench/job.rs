@@ -86,9 +86,11 @@ impl Job {
             Job::CsvToKeyedPostgres => &[Duckdb, Psql],
             Job::CsvToMariadb => &[LoadData, Sling, Ingestr],
             Job::CsvToSqlite | Job::TinyCsvToSqlite => &[Duckdb, Sling, Ingestr],
-            Job::CsvToParquet => &[Polars, Duckdb, Sling, Ingestr],
+            // Sling writes Parquet with a DuckDB that it downloads, which it cannot do here.
+            Job::CsvToParquet => &[Polars, Duckdb, Ingestr],
             Job::PostgresToPostgres | Job::MariadbToPostgres => &[Apitap, Sling, Ingestr, Dlt],
-            Job::PostgresToParquet | Job::PostgresToJsonl => &[Apitap, Duckdb, Sling, Ingestr],
+            Job::PostgresToParquet => &[Apitap, Duckdb, Ingestr],
+            Job::PostgresToJsonl => &[Apitap, Duckdb, Sling, Ingestr],
         }
     }
 

@@ -10,10 +10,13 @@ use crate::bench::arena::{Place, Table};
 pub fn sling(source: &Place, target: &Place, environment: &Environment) -> Command {
     let mut sling = Command::new(environment.packages.join("sling_linux_amd64/bin/sling-linux-amd64"));
     sling.arg("run");
+    if let Place::Csv(_) = source {
+        sling.args(["--src-options", r#"{"empty_as_null": true}"#]);
+    }
     for (place, connection, object) in [(source, "--src-conn", "--src-stream"), (target, "--tgt-conn", "--tgt-object")]
     {
         match place {
-            Place::Table(table) => sling.args([connection, &url(table), object, &qualified_name(table)]),
+            Place::Table(table) => sling.args([connection, &url(table, "sqlite://"), object, &qualified_name(table)]),
             file => sling.args([object, &format!("file://{}", file.endpoint())]),
         };
     }
@@ -26,7 +29,7 @@ pub fn ingestr(source: &Place, target: &Place, environment: &Environment) -> Com
     for (place, side) in [(source, "source"), (target, "dest")] {
         let file = |scheme| (format!("{scheme}://{}", place.endpoint()), "main.t".to_owned());
         let (uri, table) = match place {
-            Place::Table(table) => (url(table), qualified_name(table)),
+            Place::Table(table) => (url(table, "sqlite:///"), qualified_name(table)),
             Place::Csv(_) => file("csv"),
             Place::Parquet(_) => file("parquet"),
             Place::JsonLines(_) => file("jsonl"),
@@ -59,10 +62,11 @@ pub fn dlt(source: &Place, target: &Table, environment: &Environment) -> Command
     environment.python(&format!("import dlt; {read}; {write}"), &[&from, &target.database.url(), target.name])
 }
 
-fn url(table: &Table) -> String {
+/// The tools differ in what goes before an SQLite file's absolute path.
+fn url(table: &Table, sqlite_prefix: &str) -> String {
     let url = table.database.url();
     match table.database.engine() {
-        Engine::Sqlite => format!("sqlite:///{url}"),
+        Engine::Sqlite => format!("{sqlite_prefix}{url}"),
         Engine::Postgres => format!("{url}?sslmode=disable"),
         Engine::MariaDb | Engine::MySql => url,
     }

@@ -38,7 +38,7 @@ impl Tools {
                 Peer::Sling => Environment::install("sling", &["sling-linux-amd64==1.4.11"]),
                 Peer::Ingestr => Environment::install("ingestr", &["ingestr==1.1.19"]),
                 Peer::Dlt => {
-                    Environment::install("dlt", &["dlt[postgres,parquet,sql_database]==1.31.0", "pymysql", "numpy"])
+                    Environment::install("dlt", &["dlt[postgres,parquet]==1.31.0", "sqlalchemy", "pymysql", "numpy"])
                 }
                 _ => continue,
             };
