@@ -1,0 +1,153 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray};
+use bytes::Bytes;
+
+use crate::values::time::Notation;
+use crate::values::{Speller, Unfit};
+use crate::{Column, Result};
+
+/// Some rows as Arrow arrays, each in its type's storage, with where they came from.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+    pub places: Places,
+    /// Rows that must not be written. Their cells hold placeholders.
+    pub misfits: Vec<Misfit>,
+    pub skipped: Skipped,
+    /// The rows' own text, which a text source keeps when rejects are wanted.
+    pub raw: Option<RawRows>,
+}
+
+impl Batch {
+    pub fn new(columns: Vec<ArrayRef>, rows: usize, places: Places) -> Self {
+        Self { columns, rows, places, ..Self::default() }
+    }
+
+    /// The bytes that the rows take, without the spare room of their buffers.
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default()).sum()
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Batch {
+        let columns = self.columns.iter().map(|column| column.slice(range.start, range.len())).collect();
+        Batch::new(columns, range.len(), self.places.select(range))
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        if rows < self.rows {
+            self.columns.iter_mut().for_each(|column| *column = column.slice(0, rows));
+            self.misfits.retain(|misfit| misfit.row < rows);
+            self.rows = rows;
+        }
+    }
+
+    /// Every cell as text, for people to read.
+    pub fn to_text(&self, columns: &[Column]) -> Vec<Vec<Option<String>>> {
+        let spellers =
+            self.columns.iter().zip(columns).map(|(array, column)| Speller::new(array, &column.ty, Notation::SQL));
+        let spellers: Vec<_> = spellers.collect();
+        (0..self.rows).map(|row| spellers.iter().map(|speller| speller.to_text(row)).collect()).collect()
+    }
+
+    /// The given rows, which are in rising order.
+    pub fn select(&self, rows: &[usize]) -> Result<Batch> {
+        let mut mask = vec![false; self.rows];
+        rows.iter().for_each(|&row| mask[row] = true);
+        let mask = BooleanArray::from(mask);
+        let columns = self.columns.iter().map(|column| arrow_select::filter::filter(column, &mask));
+        Ok(Batch::new(columns.collect::<Result<_, _>>()?, rows.len(), self.places.select(rows.iter().copied())))
+    }
+}
+
+/// Where each row of a batch stands in its source. It is small, so a writer can keep it for rows in flight.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    origin: Arc<str>,
+    /// `line` or `row`; empty where the source has no order to count in.
+    unit: &'static str,
+    /// Each row whose number does not follow from the row before, with that number.
+    jumps: Vec<(usize, u64)>,
+}
+
+impl Places {
+    pub fn lines(origin: Arc<str>, first: u64) -> Self {
+        Self { origin, unit: "line", jumps: vec![(0, first)] }
+    }
+
+    pub fn rows(origin: Arc<str>, first: u64) -> Self {
+        Self { origin, unit: "row", jumps: vec![(0, first)] }
+    }
+
+    pub fn unordered(origin: Arc<str>) -> Self {
+        Self { origin, ..Self::default() }
+    }
+
+    /// Records a row's number. Rows are given in rising order.
+    #[inline]
+    pub fn set(&mut self, row: usize, number: u64) {
+        if self.jumps.last().is_none_or(|&(start, first)| first + (row - start) as u64 != number) {
+            self.jumps.push((row, number));
+        }
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    pub fn number(&self, row: usize) -> Option<u64> {
+        let &(start, first) = self.jumps[..self.jumps.partition_point(|&(start, _)| start <= row)].last()?;
+        Some(first + (row - start) as u64)
+    }
+
+    pub fn describe(&self, row: usize) -> String {
+        match self.number(row) {
+            Some(number) => format!("{}, {} {number}", self.origin, self.unit),
+            None => self.origin.to_string(),
+        }
+    }
+
+    fn select(&self, rows: impl Iterator<Item = usize>) -> Places {
+        let mut selected = Places { origin: self.origin.clone(), unit: self.unit, jumps: Vec::new() };
+        for (index, number) in rows.map_while(|row| self.number(row)).enumerate() {
+            selected.set(index, number);
+        }
+        selected
+    }
+}
+
+/// A row that cannot arrive unchanged.
+#[derive(Clone, Debug)]
+pub struct Misfit {
+    pub row: usize,
+    /// The column and its value, unless the whole row is at fault.
+    pub cell: Option<(usize, String)>,
+    pub cause: Unfit,
+}
+
+impl Misfit {
+    #[cold]
+    pub fn cell(row: usize, column: usize, value: &[u8], cause: Unfit) -> Self {
+        Self { row, cell: Some((column, String::from_utf8_lossy(value).into_owned())), cause }
+    }
+
+    #[cold]
+    pub fn row(row: usize, reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { row, cell: None, cause: Unfit::other(reason, fix) }
+    }
+}
+
+/// Lines of a file that hold no data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Skipped {
+    pub repeated_headers: u64,
+    pub empty_rows: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RawRows {
+    pub text: Bytes,
+    pub spans: Vec<Range<usize>>,
+}

@@ -1,0 +1,171 @@
+use std::fmt;
+
+use crate::Type;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { schema: None, name: name.into() }
+    }
+
+    /// Another table of the same schema.
+    pub fn sibling(&self, name: impl Into<String>) -> Self {
+        Self { schema: self.schema.clone(), name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// The shape of a table or file, in terms that every connector understands.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<String>,
+    pub indexes: Vec<Index>,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// The names were made up because the source has none, so columns match by position.
+    pub unnamed: bool,
+    /// What the original has and this description cannot carry, such as `trigger audit`.
+    pub left_out: Vec<String>,
+    /// What reading passes over, such as a title above the header.
+    pub skipped: Vec<String>,
+}
+
+impl Table {
+    pub fn new(name: TableName, columns: Vec<Column>) -> Self {
+        Self { name, columns, ..Self::default() }
+    }
+
+    pub fn position(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|candidate| candidate.name == column)
+    }
+
+    pub fn column_names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
+    pub nullable: bool,
+    pub limits: Limits,
+    pub native: Option<Native>,
+    pub default: Option<DefaultValue>,
+    /// The column has an id counter, which would give this value next.
+    pub next_id: Option<i128>,
+    /// The database computes the column, so it cannot be written.
+    pub generated: bool,
+    /// The column stores whatever it is given, so the source's type wins over `ty`.
+    pub untyped: bool,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self {
+            name: name.into(),
+            ty,
+            nullable: true,
+            limits: Limits::default(),
+            native: None,
+            default: None,
+            next_id: None,
+            generated: false,
+            untyped: false,
+        }
+    }
+
+    /// The type as the column's owner spells it.
+    pub fn type_name(&self) -> String {
+        self.native.as_ref().map_or_else(|| self.ty.to_string(), |native| native.declaration.clone())
+    }
+
+    /// The column's own declaration, if it comes from `engine`.
+    pub fn native_in(&self, engine: &str) -> Option<&Native> {
+        self.native.as_ref().filter(|native| native.engine == engine)
+    }
+
+    pub fn is_declared_like(&self, other: &Column) -> bool {
+        let Some(theirs) = &other.native else { return false };
+        self.native_in(theirs.engine).is_some_and(|ours| ours.declaration == theirs.declaration)
+    }
+}
+
+/// What a column refuses beyond its type.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub max_chars: Option<u64>,
+    pub max_bytes: Option<u64>,
+    /// Shorter values would come back padded.
+    pub exact_bytes: Option<u64>,
+    /// The only texts that the column holds.
+    pub choices: Option<Vec<String>>,
+    pub no_nul: bool,
+    pub no_nan: bool,
+    pub no_infinity: bool,
+    /// Dates lie in the years 1 to 9999.
+    pub common_years: bool,
+    /// Numbers are kept as 64-bit integers or doubles, whatever the declaration says.
+    pub double_digits: bool,
+}
+
+/// A type in its engine's own words, which lets a copy within that engine keep it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Native {
+    pub engine: &'static str,
+    pub declaration: String,
+    pub collation: Option<String>,
+    /// The engine's own number for the type, where it has one.
+    pub code: u32,
+    /// User-defined types that the declaration needs, each as its name and the statement that makes it, in order.
+    pub definitions: Vec<(String, String)>,
+}
+
+impl Native {
+    pub fn new(engine: &'static str, declaration: impl Into<String>) -> Self {
+        Self { engine, declaration: declaration.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DefaultValue {
+    /// A constant, spelled as in a CSV file.
+    Constant(String),
+    /// The current date or time.
+    Now,
+    /// An expression that is not carried over.
+    Other(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Index {
+    pub name: String,
+    pub unique: bool,
+    /// Each column with whether it is in descending order.
+    pub columns: Vec<(String, bool)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ForeignKey {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    pub parent_columns: Vec<String>,
+    /// A standard action such as `CASCADE` or `NO ACTION`.
+    pub on_delete: String,
+    pub on_update: String,
+}

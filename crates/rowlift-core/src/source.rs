@@ -1,0 +1,127 @@
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Column, Result, Table};
+
+/// One table, query or set of files to read.
+///
+/// The calls come in this order: [`table`](Self::table), [`settle`](Self::settle), [`parts`](Self::parts), then
+/// [`open`](Self::open) from several threads. After [`ErrorKind::Misguess`](crate::ErrorKind::Misguess) the caller
+/// runs [`survey`](Self::survey) once and starts again, so a source must be readable more than once.
+pub trait Source: Send + Sync {
+    /// The columns, as far as they are known. Their types are final only after `settle`.
+    fn table(&self) -> Table;
+
+    /// Fixes the type of each column, leaning toward what the target wants where that saves a conversion or keeps
+    /// a spelling.
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table>;
+
+    /// Reads everything to replace guesses by knowledge. No `Misguess` follows it.
+    fn survey(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Offers to take rows in an engine's own wire format, as a stage names it. A source that agrees gives
+    /// [`Chunk::into_native`] from then until the next `settle`.
+    fn accept_native(&mut self, _format: &str) -> bool {
+        false
+    }
+
+    /// Pieces that together hold every row once, in the source's order, and that can be read independently.
+    fn parts(&self) -> Result<Vec<Part>>;
+
+    fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>>;
+
+    /// How many parts may be open at once.
+    fn max_open_parts(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether the order of the rows means something, so that a file must keep it.
+    fn is_ordered(&self) -> bool;
+
+    /// An estimate of the sum of all [`Chunk::weight`]s.
+    fn weight(&self) -> Option<u64>;
+
+    /// Facts for `inspect`, such as a detected separator, each with its label.
+    fn details(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+}
+
+/// The sequential half of reading a part. It does as little as it can, since one thread at a time runs it.
+pub type Chunks<'a, C> = Box<dyn Iterator<Item = Result<C>> + Send + 'a>;
+
+/// Whole rows that are read and not yet decoded, bounded by [`ReadOptions::chunk_bytes`] unless one row is larger.
+/// Any thread may decode it, so a single stream still uses every core.
+pub trait Chunk: Send {
+    /// This chunk's share of [`Source::weight`].
+    fn weight(&self) -> u64;
+
+    fn decode(self: Box<Self>) -> Result<Batch>;
+
+    fn into_native(self: Box<Self>) -> Option<NativeRows> {
+        None
+    }
+}
+
+/// Rows in the format that [`Source::accept_native`] agreed to.
+pub struct NativeRows {
+    pub bytes: Bytes,
+    pub rows: usize,
+}
+
+/// A small description of a piece of a source, which another process could read from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// A file, or nothing for the source's one table or query.
+    pub object: String,
+    /// Row groups, pages or keys; all of them when absent.
+    pub range: Option<Range<i128>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    pub jobs: usize,
+    pub chunk_bytes: usize,
+    /// No more rows than this will be used. A source may stop there, and need not.
+    pub limit: Option<u64>,
+    /// Keep each row's text for the rejects file.
+    pub keep_raw: bool,
+}
+
+/// The form in which a target takes its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// Typed columns, with nested values as JSON.
+    #[default]
+    Typed,
+    /// Typed columns, nested ones too.
+    Nested,
+    /// Text alone, as in CSV: a cell that was text keeps its spelling.
+    Text,
+    /// Numbers, booleans and text, as in JSON: a cell that was text keeps its spelling where JSON allows it.
+    Json,
+}
+
+/// What the target would like from a source. A source may ignore it: the rest is converted on the way.
+#[derive(Clone, Debug, Default)]
+pub struct Wishes {
+    pub delivery: Delivery,
+    /// The target's engine, if it is a database.
+    pub engine: Option<&'static str>,
+    /// For each source column, the column that it must become, where that is already decided.
+    pub columns: Vec<Option<Column>>,
+}
+
+impl Wishes {
+    pub fn column(&self, index: usize) -> Option<&Column> {
+        self.columns.get(index)?.as_ref()
+    }
+
+    pub fn is_for_text_file(&self) -> bool {
+        matches!(self.delivery, Delivery::Text | Delivery::Json)
+    }
+}

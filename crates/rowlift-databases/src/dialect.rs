@@ -1,0 +1,172 @@
+//! How one engine spells SQL and declares types. Nothing here talks to a server.
+
+use rowlift_core::{Column, Index, Table, TableName};
+
+use crate::catalog::Question;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub engine: &'static str,
+    /// Several connections can load at once, so a new table is staged under another name.
+    pub parallel_loads: bool,
+    /// Otherwise each DDL statement commits.
+    pub transactional_ddl: bool,
+    pub primary_key_at_creation: bool,
+    pub foreign_keys_at_creation: bool,
+    /// Index names must differ within a schema, and not only within a table.
+    pub schema_wide_index_names: bool,
+    /// Names that differ only in case are the same name.
+    pub case_blind_columns: bool,
+    pub max_name_bytes: usize,
+    pub max_columns: usize,
+    pub decimal_digits: Option<u16>,
+    pub lacks_nanoseconds: bool,
+}
+
+/// What the transaction that publishes a run will do.
+pub struct Transaction<'a> {
+    /// The existing tables that it writes, by name.
+    pub tables: &'a [TableName],
+    /// Other writers must wait, since the tables' whole contents are at stake.
+    pub exclusive: bool,
+    /// Foreign keys among the tables form a cycle, so no order of statements satisfies them all.
+    pub tangled: bool,
+}
+
+pub trait Dialect: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn literal(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+
+    /// A query that answers in the shape that the [`Question`] states. `tables` is a list of literals.
+    fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String;
+
+    /// The columns that a new table gets: each with a declaration that holds the source's values, and its limits.
+    fn declare(&self, table: &Table) -> Vec<Column>;
+
+    /// What follows a declared column's type, apart from `NOT NULL` and its default.
+    fn column_options(&self, column: &Column, table: &Table) -> String;
+
+    /// Whether a new table can give this column an id counter.
+    fn can_count(&self, column: &Column, table: &Table) -> bool;
+
+    /// A default of the current date or time, if the column can have one.
+    fn now(&self, column: &Column) -> Option<String>;
+
+    /// A constant as a column's default.
+    fn constant_default(&self, _column: &Column, literal: String) -> String {
+        literal
+    }
+
+    /// `disposable` rows will be copied elsewhere, so they need not survive a crash of the server.
+    fn create_table(&self, name: &TableName, definitions: &str, table: &Table, disposable: bool) -> String;
+
+    /// Where a disposable table for `target` goes.
+    fn scratch_name(&self, target: &TableName, name: String) -> TableName {
+        target.sibling(name)
+    }
+
+    /// A query with a row if the user-defined type exists.
+    fn type_exists(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    fn primary_key(&self, table: &Table) -> String {
+        format!("PRIMARY KEY ({})", self.list(&table.primary_key))
+    }
+
+    fn create_indexes(&self, name: &TableName, table: &Table, indexes: &[Index]) -> Vec<String>;
+
+    /// Moves a column's id counter past the table's rows, and to at least `next`.
+    fn advance_counter(&self, _table: &TableName, _column: &Column, _next: i128, _is_new: bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rename(&self, renames: &[(TableName, TableName)]) -> Vec<String> {
+        let rename = |(from, to): &(TableName, TableName)| {
+            format!("ALTER TABLE {} RENAME TO {}", self.table(from), self.quote(&to.name))
+        };
+        renames.iter().map(rename).collect()
+    }
+
+    fn begin(&self, transaction: &Transaction) -> Vec<String>;
+
+    /// Turns the checking of foreign keys off or on, where it cannot be deferred. The caller then checks them itself.
+    fn check_references(&self, _on: bool) -> Option<String> {
+        None
+    }
+
+    /// The same changes, such that foreign keys are checked only after the last.
+    fn together(&self, statements: Vec<String>) -> Vec<String> {
+        statements
+    }
+
+    /// A query that gives 1 if this session now holds the lease of a run. It ends with the session.
+    fn try_lease(&self, _run: u64) -> Option<String> {
+        None
+    }
+
+    /// A condition that holds if two values are not the same bytes. NULL equals NULL.
+    fn differs(&self, column: &Column, left: &str, right: &str) -> String;
+
+    /// Sets columns of `target`, called `t`, to those of `source`, called `s`.
+    fn update_from(&self, target: &str, source: &str, columns: &[String], condition: &str) -> String {
+        let assignments: Vec<_> = columns.iter().map(|column| format!("{column} = s.{column}")).collect();
+        format!("UPDATE {target} AS t SET {} FROM {source} AS s WHERE {condition}", assignments.join(", "))
+    }
+
+    /// Deletes from `target`, called `t`.
+    fn delete(&self, target: &str, condition: &str) -> String {
+        format!("DELETE FROM {target} AS t WHERE {condition}")
+    }
+
+    fn insert_select(&self, target: &str, columns: &str, select: &str) -> String {
+        format!("INSERT INTO {target} ({columns}) {select}")
+    }
+
+    /// Lets the planner know a table that was just loaded.
+    fn analyze(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Names the wire format of these columns, if rows can pass in it from a source of this engine.
+    fn native_format(&self, _columns: &[Column]) -> Option<String> {
+        None
+    }
+
+    fn table(&self, name: &TableName) -> String {
+        name.schema.iter().chain([&name.name]).map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    fn list(&self, names: &[String]) -> String {
+        names.iter().map(|name| self.quote(name)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn column_list(&self, columns: &[Column]) -> String {
+        columns.iter().map(|column| self.quote(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// An index's columns, as in `("a", "b" DESC)`.
+    fn index_columns(&self, index: &Index) -> String {
+        let part = |(name, descending): &(String, bool)| self.quote(name) + if *descending { " DESC" } else { "" };
+        format!("({})", index.columns.iter().map(part).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// The numbers between a declaration's brackets, as in `decimal(10, 2)`.
+pub fn arguments(declaration: &str) -> Vec<u64> {
+    let inside = declaration.split(['(', ')']).nth(1).unwrap_or_default();
+    inside.split(',').filter_map(|number| number.trim().parse().ok()).collect()
+}
+
+/// The columns' declarations, as the name of an engine's wire format.
+pub fn format_name(engine: &str, columns: &[Column]) -> Option<String> {
+    let declarations = columns.iter().map(|column| Some(column.native_in(engine)?.declaration.as_str()));
+    Some(format!("{engine}: {}", declarations.collect::<Option<Vec<_>>>()?.join(", ")))
+}

@@ -1,0 +1,29 @@
+//! Databases as sources and sinks.
+//!
+//! The write modes in [`sink`] are written once, over [`Dialect`](dialect::Dialect) and [`Session`](session::Session).
+//! A connector is one folder that implements those two and reads tables, and one line in [`CONNECTORS`].
+
+mod catalog;
+mod connection;
+mod dialect;
+mod mysql;
+mod postgres;
+mod session;
+mod sink;
+mod source;
+mod sqlite;
+mod tab_separated;
+mod tls;
+
+pub use connection::Connection;
+pub use sink::open_sink;
+pub use source::{Selection, SourceOptions, list_tables, open_sources};
+
+use session::Connector;
+
+/// Each connector with the URL schemes that name it.
+const CONNECTORS: &[(&[&str], Connector)] = &[
+    (&["sqlite"], sqlite::connect),
+    (&["postgres", "postgresql"], postgres::connect),
+    (&["mysql", "mariadb"], mysql::connect),
+];

@@ -1,0 +1,127 @@
+//! Batches as the lines of a `LOAD DATA`, or as the values of an `INSERT` where the server takes no files.
+
+use std::ops::Range;
+
+use rowlift_core::values::number::write_float;
+use rowlift_core::values::time::Notation;
+use rowlift_core::values::{Speller, Texts, Values};
+use rowlift_core::{Batch, Column, Type};
+
+use super::types;
+use crate::dialect::Dialect;
+use crate::session::BulkLoad;
+use crate::tab_separated::{needs_escaping, write_escaped};
+
+/// The SQL that makes a column's value from its text, where the server would misread the text itself.
+fn expression(column: &Column) -> Option<(&'static str, &'static str)> {
+    match types::family(column) {
+        _ if column.ty == Type::Binary => Some(("UNHEX(", ")")),
+        "bit" => Some(("CAST(", " AS UNSIGNED)")),
+        // The text 0 means 2000, and 1 to 99 get a century. This keeps the zero year and makes the others invalid.
+        "year" => Some(("(SELECT IF(y BETWEEN 1 AND 99, -1, y) FROM (SELECT CAST(", " AS SIGNED) AS y) AS given)")),
+        _ => None,
+    }
+}
+
+pub fn load_statement(dialect: &dyn Dialect, load: &BulkLoad) -> String {
+    let (mut fields, mut assignments) = (Vec::new(), Vec::new());
+    for (position, column) in load.columns.iter().enumerate() {
+        match expression(column) {
+            Some((before, after)) => {
+                fields.push(format!("@v{position}"));
+                assignments.push(format!("{} = {before}@v{position}{after}", dialect.quote(&column.name)));
+            }
+            None => fields.push(dialect.quote(&column.name)),
+        }
+    }
+    let set = if assignments.is_empty() { String::new() } else { format!(" SET {}", assignments.join(", ")) };
+    format!(
+        "LOAD DATA LOCAL INFILE 'rows' INTO TABLE {} CHARACTER SET utf8mb4 ({}){set}",
+        load.table,
+        fields.join(", ")
+    )
+}
+
+pub struct Encoder<'a>(Vec<(Speller<'a>, Form<'a>, &'a Column)>);
+
+enum Form<'a> {
+    Plain,
+    Escaped(Texts<'a>),
+    Hex(Texts<'a>),
+    Boolean(&'a arrow_buffer::BooleanBuffer),
+    /// The server reads a double and narrows it, so it is given the float's exact value.
+    Float(&'a [f32]),
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(batch: &'a Batch, columns: &'a [Column]) -> Self {
+        let encoder = |(array, column): (&'a arrow_array::ArrayRef, &'a Column)| {
+            let speller = Speller::new(array, &column.ty, Notation::BARE);
+            let form = match speller.cells.values {
+                Values::Bytes(blobs) if column.ty == Type::Binary => Form::Hex(blobs),
+                Values::Bytes(texts) if needs_escaping(texts.all()) => Form::Escaped(texts),
+                Values::Boolean(values) => Form::Boolean(values),
+                Values::Float32(values) => Form::Float(values),
+                _ => Form::Plain,
+            };
+            (speller, form, column)
+        };
+        Self(batch.columns.iter().zip(columns).map(encoder).collect())
+    }
+
+    #[inline(always)]
+    fn write_cell(speller: &Speller, form: &Form, row: usize, out: &mut Vec<u8>) {
+        match form {
+            Form::Plain => speller.write(row, out),
+            Form::Escaped(texts) => write_escaped(texts.get(row), out),
+            Form::Hex(blobs) => Speller::write_hex(blobs.get(row), out),
+            Form::Boolean(values) => out.push(b'0' + values.value(row) as u8),
+            Form::Float(values) => write_float(f64::from(values[row]), out),
+        }
+    }
+
+    pub fn write_lines(&self, rows: usize, out: &mut Vec<u8>) {
+        for row in 0..rows {
+            for (speller, form, _) in &self.0 {
+                if speller.cells.is_null(row) {
+                    out.extend_from_slice(b"\\N");
+                } else {
+                    Self::write_cell(speller, form, row, out);
+                }
+                out.push(b'\t');
+            }
+            out.last_mut().into_iter().for_each(|last| *last = b'\n');
+        }
+    }
+
+    /// Writes at least one row, and more while `out` stays within `max_bytes`. Returns the first row not written.
+    pub fn write_values(&self, rows: Range<usize>, max_bytes: usize, out: &mut Vec<u8>) -> usize {
+        let expressions: Vec<_> = self.0.iter().map(|(_, _, column)| expression(column).unwrap_or_default()).collect();
+        let mut cell = Vec::new();
+        for row in rows.clone() {
+            let start = out.len();
+            out.extend_from_slice(if row == rows.start { b"(" } else { b",(" });
+            for ((speller, form, _), (before, after)) in self.0.iter().zip(&expressions) {
+                if speller.cells.is_null(row) {
+                    out.extend_from_slice(b"NULL,");
+                    continue;
+                }
+                // A literal takes the same escapes as a line does, and one more for its quote.
+                cell.clear();
+                Self::write_cell(speller, form, row, &mut cell);
+                out.extend(before.bytes().chain([b'\'']));
+                for (index, piece) in cell.split(|&byte| byte == b'\'').enumerate() {
+                    out.extend_from_slice(if index > 0 { b"''" } else { b"" });
+                    out.extend_from_slice(piece);
+                }
+                out.extend([b'\''].into_iter().chain(after.bytes()).chain([b',']));
+            }
+            out.last_mut().into_iter().for_each(|last| *last = b')');
+            if out.len() > max_bytes && row > rows.start {
+                out.truncate(start);
+                return row;
+            }
+        }
+        rows.end
+    }
+}

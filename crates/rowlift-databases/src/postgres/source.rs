@@ -1,0 +1,284 @@
+//! Reads tables in ranges of pages, over several connections that share one snapshot.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use rowlift_core::values::Builder;
+use rowlift_core::{
+    At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
+    Wishes,
+};
+use tokio_postgres::CopyOutStream;
+
+use super::decode::{self, Decoder};
+use super::dialect::Postgres;
+use super::link::Link;
+use super::{COPY_HEADER, COPY_TRAILER, ENGINE, catalog, types};
+use crate::Connection;
+use crate::catalog::cells;
+use crate::dialect::Dialect;
+use crate::session::{Purpose, Relation};
+use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+/// Connections that all see the same moment. The first one made the snapshot, and keeps it alive.
+struct Snapshot {
+    pool: Pool<Link>,
+    connection: Connection,
+    id: Option<String>,
+}
+
+impl Snapshot {
+    fn link(&self) -> Result<Pooled<'_, Link>> {
+        self.pool.take(|| {
+            let id = self.id.as_ref().ok_or_else(|| Error::new("the snapshot cannot be shared"))?;
+            let link =
+                Link::open(&self.connection, Purpose::Read).map_err(|error| self.connection.unreachable(error))?;
+            link.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", Postgres.literal(id)))?;
+            Ok(link)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    /// Of the largest partition, since a range of pages is read in each of them.
+    pages: u64,
+    bytes: u64,
+    rows: Option<u64>,
+}
+
+pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Result<Vec<Box<dyn Source>>> {
+    let connection = link.connection.clone();
+    link.query(BEGIN).at(&connection)?;
+    let names: Vec<&TableName> = relations.iter().filter_map(|relation| Some(&relation.table()?.name)).collect();
+    let sizes = measure(&link, &names).at(&connection)?;
+    let readers = options.jobs.min(connection.max_connections);
+    // Before version 14 a range of pages means a scan of all of them.
+    let splits = link.version >= 140_000
+        && options.limit.is_none()
+        && sizes.iter().any(|(size, _)| part_count(size.bytes, readers) > 1);
+    let id = if splits {
+        link.query("SELECT pg_export_snapshot()").at(&connection)?.into_iter().flatten().next().flatten()
+    } else {
+        None
+    };
+
+    let mut sizes = sizes.into_iter();
+    let mut planned = Vec::new();
+    for relation in relations {
+        let label = relation.label(&connection);
+        planned.push(match relation {
+            Relation::Table(found) => {
+                let (size, children_are_read_too) = sizes.next().unwrap_or_default();
+                let from = format!(
+                    "{}{}",
+                    if children_are_read_too { "ONLY " } else { "" },
+                    Postgres.table(&found.table.name)
+                );
+                (label, found.table, from, Some(size))
+            }
+            Relation::Query(sql) => {
+                let table = Table::new(TableName::new("query"), catalog::result_columns(&link, &sql).at(&label)?);
+                let aliases: Vec<String> = (0..table.columns.len()).map(|position| format!("c{position}")).collect();
+                (label, table, format!("(\n{sql}\n) AS q({})", aliases.join(", ")), None)
+            }
+        });
+    }
+    let snapshot = Arc::new(Snapshot { pool: Pool::new(vec![link]), connection, id });
+    let source = |(label, table, from, size): (_, Table, _, _)| {
+        let (snapshot, options, settled) = (snapshot.clone(), options.clone(), table.clone());
+        Box::new(PostgresSource {
+            snapshot,
+            label,
+            table,
+            settled,
+            from,
+            size,
+            options,
+            select: String::new(),
+            decoders: Vec::new(),
+        }) as Box<dyn Source>
+    };
+    Ok(planned.into_iter().map(source).collect())
+}
+
+/// Each table's size, and whether a table that inherits from it is among the others.
+fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
+    let names: Vec<String> = tables.iter().map(|table| Postgres.literal(&Postgres.table(table))).collect();
+    let rows = link.query(&format!(
+        "WITH RECURSIVE chosen AS (SELECT * FROM unnest(ARRAY[{}]::regclass[]) WITH ORDINALITY AS u(id, position)),
+         family AS (SELECT id::oid, position FROM chosen UNION SELECT inhrelid, position FROM family JOIN pg_inherits ON inhparent = id)
+         SELECT CASE WHEN bool_and(relkind IN ('r', 'p', 'm')) THEN max(pg_relation_size(c.oid)) / current_setting('block_size')::int END,
+                sum(pg_relation_size(c.oid)), sum(greatest(reltuples, 0))::bigint,
+                (count(*) FILTER (WHERE c.oid IN (SELECT id FROM chosen)) > 1)::int
+         FROM family JOIN pg_class c ON c.oid = family.id GROUP BY position ORDER BY position",
+        names.join(", ")
+    ))?;
+    let parse = |[pages, bytes, rows, overlaps]: [String; 4]| {
+        let rows = rows.parse().ok().filter(|&rows| rows > 0);
+        (Size { pages: pages.parse().unwrap_or(0), bytes: bytes.parse().unwrap_or(0), rows }, overlaps == "1")
+    };
+    Ok(rows.into_iter().map(cells).map(parse).collect())
+}
+
+struct PostgresSource {
+    snapshot: Arc<Snapshot>,
+    label: Arc<str>,
+    table: Table,
+    settled: Table,
+    from: String,
+    /// Absent for a query.
+    size: Option<Size>,
+    options: ReadOptions,
+    select: String,
+    decoders: Vec<Decoder>,
+}
+
+impl PostgresSource {
+    fn column_names(&self) -> Vec<String> {
+        let name = |(position, column): (usize, &rowlift_core::Column)| {
+            if self.size.is_some() { Postgres.quote(&column.name) } else { format!("c{position}") }
+        };
+        self.table.columns.iter().enumerate().map(name).collect()
+    }
+}
+
+impl Source for PostgresSource {
+    fn table(&self) -> Table {
+        self.table.clone()
+    }
+
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        self.settled = self.table();
+        for (position, column) in self.settled.columns.iter_mut().enumerate() {
+            let wish = wishes.column(position);
+            let stays_home = wishes.engine == Some(ENGINE) && wish.is_none_or(|wish| wish.ty != Type::Json);
+            // Only text can hold a decimal's NaN.
+            let keeps_nan = wish.map_or(stays_home || wishes.is_for_text_file(), |wish| {
+                wish.is_declared_like(column) || matches!(wish.ty, Type::Text | Type::Numeric)
+            });
+            if matches!(column.ty, Type::Decimal { .. }) && types::has_codec(column) && keeps_nan {
+                column.ty = Type::Numeric;
+            } else if types::is_array(column) && !stays_home {
+                column.ty = Type::Json;
+            }
+        }
+        let plans =
+            self.settled.columns.iter().zip(self.column_names()).map(|(column, name)| decode::plan(column, &name));
+        let (expressions, decoders): (Vec<_>, _) = plans.unzip();
+        (self.select, self.decoders) = (expressions.join(", "), decoders);
+        Ok(self.settled.clone())
+    }
+
+    fn accept_native(&mut self, format: &str) -> bool {
+        let agrees = Postgres.native_format(&self.table.columns).as_deref() == Some(format);
+        if agrees {
+            self.select = self.column_names().join(", ");
+        }
+        agrees
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        let size = self.size.filter(|_| self.snapshot.id.is_some()).unwrap_or_default();
+        Ok(split_range(0..size.pages.into(), part_count(size.bytes, self.max_open_parts())))
+    }
+
+    fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        let pages = range_condition(part, "ctid", |page| format!("'({page},0)'"));
+        let limit = self.options.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
+        let sql = format!("COPY (SELECT {} FROM {}{pages}{limit}) TO STDOUT (FORMAT binary)", self.select, self.from);
+        let link = self.snapshot.link()?;
+        let stream = Box::pin(link.wait(link.client.copy_out(&sql)).at(&self.label)?);
+        Ok(Box::new(CopyReader {
+            source: self,
+            stream: Some(stream),
+            link,
+            part: part.clone(),
+            rows: 0,
+            header: COPY_HEADER.len(),
+        }))
+    }
+
+    fn max_open_parts(&self) -> usize {
+        self.options.jobs.min(self.snapshot.connection.max_connections)
+    }
+
+    fn is_ordered(&self) -> bool {
+        // A view may have an ORDER BY too, and it has no pages.
+        self.size.is_none_or(|size| size.pages == 0)
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.size?.rows
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        self.weight().map(|rows| ("rows", format!("about {rows}"))).into_iter().collect()
+    }
+}
+
+struct CopyReader<'s> {
+    source: &'s PostgresSource,
+    stream: Option<Pin<Box<CopyOutStream>>>,
+    link: Pooled<'s, Link>,
+    part: Part,
+    rows: u64,
+    /// What precedes the first row.
+    header: usize,
+}
+
+impl<'s> Iterator for CopyReader<'s> {
+    type Item = Result<Box<dyn Chunk + 's>>;
+
+    /// The protocol promises one message for each row.
+    fn next(&mut self) -> Option<Self::Item> {
+        let (mut stream, bytes) = (self.stream.take()?, self.source.options.chunk_bytes);
+        let (mut data, mut rows) = (Vec::with_capacity(bytes + bytes / 16), 0);
+        let more = self.link.wait(async {
+            while let Some(message) = stream.next().await.transpose()? {
+                let row = message.get(std::mem::take(&mut self.header)..).unwrap_or_default();
+                if row != COPY_TRAILER {
+                    data.extend_from_slice(row);
+                    rows += 1;
+                }
+                if data.len() >= bytes {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        });
+        let places = places(&self.source.label, &self.part, self.rows);
+        self.rows += rows as u64;
+        self.stream = matches!(more, Ok(true)).then_some(stream);
+        Some(more.at(&self.source.label).map(|_| Box::new(CopyChunk { source: self.source, data, rows, places }) as _))
+    }
+}
+
+struct CopyChunk<'s> {
+    source: &'s PostgresSource,
+    data: Vec<u8>,
+    rows: usize,
+    places: Places,
+}
+
+impl Chunk for CopyChunk<'_> {
+    fn weight(&self) -> u64 {
+        self.rows as u64
+    }
+
+    fn decode(self: Box<Self>) -> Result<Batch> {
+        let columns = &self.source.settled.columns;
+        let (mut builders, mut misfits): (Vec<_>, _) =
+            (columns.iter().map(|column| Builder::new(&column.ty, self.rows)).collect(), Vec::new());
+        decode::rows(&self.data, self.rows, &self.source.decoders, &mut builders, &mut misfits)
+            .at(&self.source.label)?;
+        finish_batch(builders, columns, self.rows, self.places, misfits)
+    }
+
+    fn into_native(self: Box<Self>) -> Option<NativeRows> {
+        Some(NativeRows { bytes: self.data.into(), rows: self.rows })
+    }
+}

@@ -1,0 +1,126 @@
+//! What a connector does over one connection.
+
+use std::sync::Arc;
+
+use rowlift_core::{Batch, Column, NativeRows, ReadOptions, Result, Source, Table};
+
+use crate::catalog::Described;
+use crate::dialect::Dialect;
+use crate::{Connection, SourceOptions};
+
+pub type Connector = fn(&Connection, Purpose) -> Result<Box<dyn Session>>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Nothing can be changed, and locks are waited for briefly.
+    Read,
+    /// Look at a target without creating or changing it.
+    Plan,
+    /// Values that do not fit are errors.
+    Write,
+    /// Like `Write`, and it goes on after Ctrl-C.
+    CleanUp,
+}
+
+/// A result's cells as the server spells them.
+pub type TextRow = Vec<Option<String>>;
+
+pub const CONNECT_FIX: &str = "check the host and port, and that the server is running and accepts connections";
+pub const LOGIN_FIX: &str = "check the user and password; in a URL write @ / ? # % as %40 %2F %3F %23 %25";
+pub const SPACE_FIX: &str = "free some space on the database's disk";
+
+/// Dropping a session rolls back its open transaction.
+pub trait Session: Send {
+    fn dialect(&self) -> Arc<dyn Dialect>;
+
+    /// Where a table with no stated schema is.
+    fn default_schema(&self) -> Result<String>;
+
+    /// Runs one statement, and returns how many rows it changed.
+    fn execute(&mut self, sql: &str) -> Result<u64>;
+
+    fn query(&mut self, sql: &str) -> Result<Vec<TextRow>>;
+
+    /// From now on Ctrl-C does not cancel statements, so that a commit has a known outcome.
+    fn ignore_interrupts(&mut self);
+
+    /// The columns of some tables in order, each with its table's name. `tables` is a list of SQL literals.
+    fn columns(&mut self, schema: &str, tables: &str) -> Result<Vec<(String, Column)>>;
+
+    /// Adds rows to the bulk statement, starting one if none is open. Nothing else may run until it is flushed.
+    ///
+    /// Here or in `flush`, a row that the database refuses gives [`ErrorKind::Refused`](rowlift_core::ErrorKind),
+    /// and the statement's other rows may or may not have been written.
+    fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()>;
+
+    /// Ends the bulk statement, and returns how many rows it wrote.
+    fn flush(&mut self) -> Result<u64>;
+
+    /// Starts reading. All the sources see the database as it was at one moment.
+    fn into_sources(
+        self: Box<Self>,
+        relations: Vec<Relation>,
+        options: &SourceOptions,
+        read: &ReadOptions,
+    ) -> Result<Vec<Box<dyn Source>>>;
+
+    fn execute_all(&mut self, statements: &[String]) -> Result<()> {
+        statements.iter().try_for_each(|statement| self.execute(statement).map(drop))
+    }
+
+    /// The first cell of the first row, unless it is NULL.
+    fn value(&mut self, sql: &str) -> Result<Option<String>> {
+        Ok(self.query(sql)?.into_iter().flatten().next().flatten())
+    }
+}
+
+pub enum Relation {
+    Table(Box<Described>),
+    Query(String),
+}
+
+impl Relation {
+    pub fn table(&self) -> Option<&Table> {
+        match self {
+            Relation::Table(described) => Some(&described.table),
+            Relation::Query(_) => None,
+        }
+    }
+
+    pub fn label(&self, connection: &Connection) -> Arc<str> {
+        self.table()
+            .map_or_else(|| format!("the query on {connection}"), |table| connection.table_label(&table.name))
+            .into()
+    }
+}
+
+/// Where a bulk statement writes.
+#[derive(Clone, Debug)]
+pub struct BulkLoad {
+    /// Quoted.
+    pub table: String,
+    pub columns: Vec<Column>,
+    pub has_triggers: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    Batch(&'a Batch),
+    Native(&'a NativeRows),
+}
+
+impl Rows<'_> {
+    pub fn count(&self) -> usize {
+        match self {
+            Rows::Batch(batch) => batch.rows,
+            Rows::Native(native) => native.rows,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Rows::Batch(batch) => batch.bytes(),
+            Rows::Native(native) => native.bytes.len(),
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! The write modes, for every database.
+//!
+//! Rows take one of three routes. They go *directly* into the target inside the publishing transaction, or in
+//! parallel into a table that is then *renamed*, or into a *scratch* table from which SQL moves them.
+
+mod ddl;
+mod leftovers;
+mod merge;
+mod plan;
+mod stage;
+
+use std::sync::Arc;
+
+use rowlift_core::{
+    At, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Result, Sink, SinkTraits, Stage, Table, TableName,
+    WriteOptions, interrupt, names,
+};
+
+use self::leftovers::Leftovers;
+use self::plan::{Job, Route, Schedule};
+use self::stage::TableStage;
+use crate::Connection;
+use crate::catalog::{self, Described};
+use crate::dialect::{Dialect, Transaction};
+use crate::session::{BulkLoad, Purpose, Session};
+use crate::source::Pool;
+
+pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<dyn Sink>> {
+    let session = connection.open(if options.dry_run { Purpose::Plan } else { Purpose::Write })?;
+    Ok(Box::new(DatabaseSink {
+        dialect: session.dialect(),
+        session,
+        helpers: Pool::new(Vec::new()),
+        leftovers: Leftovers::new(connection),
+        connection: connection.clone(),
+        options: options.clone(),
+        schema: String::new(),
+        relations: Vec::new(),
+        existing: Vec::new(),
+        schedule: Schedule::default(),
+        started: false,
+        deleted: 0,
+    }))
+}
+
+/// The fields drop in this order, so the sessions have let go of their locks when the leftovers are removed.
+struct DatabaseSink {
+    /// It holds the lease and publishes.
+    session: Box<dyn Session>,
+    /// More connections for parallel loads.
+    helpers: Pool<Box<dyn Session>>,
+    leftovers: Leftovers,
+    connection: Connection,
+    dialect: Arc<dyn Dialect>,
+    options: WriteOptions,
+    schema: String,
+    /// The names of the schema's tables when the run began.
+    relations: Vec<String>,
+    existing: Vec<Option<Described>>,
+    schedule: Schedule,
+    started: bool,
+    deleted: u64,
+}
+
+impl DatabaseSink {
+    fn label(&self, job: &Job) -> String {
+        self.connection.table_label(&job.table.name)
+    }
+
+    fn refuse_occupied(&mut self) -> Result<()> {
+        for job in self.schedule.jobs.iter().filter(|job| job.existing.is_some() && self.options.mode == Mode::Create) {
+            if merge::has_rows(&mut *self.session, &job.table.name).at(self.label(job))? {
+                return Err(Mode::occupied(self.label(job)));
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.started, true) {
+            return Ok(());
+        }
+        self.leftovers.sweep(&self.schema, &self.relations);
+        self.leftovers.take_lease(&mut *self.session)?;
+        for job in &self.schedule.jobs {
+            self.leftovers.types.extend(ddl::create_types(&mut *self.session, job).at(self.label(job))?);
+        }
+        if self.schedule.is_direct() {
+            self.begin()?;
+            self.create_in_place()?;
+            if self.options.mode == Mode::Replace {
+                self.deleted += merge::empty_unreferenced(&mut *self.session, &self.schedule).at(&self.connection)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let existing = self.schedule.jobs.iter().filter(|job| job.existing.is_some());
+        let mut tables: Vec<TableName> = existing.map(|job| job.table.name.clone()).collect();
+        // One order of locking keeps two runs from waiting for each other.
+        tables.sort();
+        let exclusive = self.options.mode != Mode::Append;
+        let statements =
+            self.dialect.begin(&Transaction { tables: &tables, exclusive, tangled: self.schedule.tangled });
+        self.session.execute_all(&statements).at(&self.connection)?;
+        self.refuse_occupied()
+    }
+
+    /// Creates the new tables that are not staged under another name.
+    fn create_in_place(&mut self) -> Result<()> {
+        let new = self.schedule.jobs.iter().filter(|job| job.existing.is_none() && job.route != Route::Renamed);
+        let statements: Vec<_> = new.map(|job| ddl::create_table(&*self.dialect, job, &job.table.name)).collect();
+        self.session.execute_all(&statements).map_err(|error| self.raced_or(error))
+    }
+
+    /// Gives the new tables their names, and the existing ones their new columns.
+    fn reshape(&mut self) -> Result<()> {
+        let renamed = self.schedule.jobs.iter().filter(|job| job.route == Route::Renamed);
+        let renames: Vec<_> = renamed.map(|job| (job.staging.clone(), job.table.name.clone())).collect();
+        self.session.execute_all(&self.dialect.rename(&renames)).map_err(|error| self.raced_or(error))?;
+        if !self.dialect.traits().transactional_ddl {
+            self.leftovers.tables.extend(renames.into_iter().map(|(_, name)| name));
+        }
+        for job in &self.schedule.jobs {
+            self.session.execute_all(&ddl::add_columns(&*self.dialect, job)).at(self.label(job))?;
+        }
+        Ok(())
+    }
+
+    /// Tells a name that another process has just taken from any other failure to create a table.
+    fn raced_or(&mut self, error: Error) -> Error {
+        self.session.execute("ROLLBACK").ok();
+        let now = catalog::relations(&mut *self.session, &self.schema).unwrap_or_default();
+        let is_taken = |job: &Job| {
+            job.existing.is_none()
+                && now
+                    .iter()
+                    .any(|(name, _)| name.eq_ignore_ascii_case(&job.table.name.name) && !self.relations.contains(name))
+        };
+        let error = error.at(&self.connection);
+        if self.schedule.jobs.iter().any(is_taken) { error.with_kind(ErrorKind::Raced) } else { error }
+    }
+
+    /// Builds the new tables' keys and indexes, now that they hold their rows.
+    fn build_keys(&mut self, staged: bool) -> Result<()> {
+        let new: Vec<&Job> = self.schedule.jobs.iter().filter(|job| job.existing.is_none()).collect();
+        for job in &new {
+            let statements =
+                ddl::keys_and_indexes(&*self.dialect, job, if staged { &job.staging } else { &job.table.name });
+            let built = self.session.execute_all(&statements).at(self.label(job));
+            built.map_err(|error| error.fix("correct the source's rows, or add --no-indexes"))?;
+        }
+        for job in new {
+            ddl::add_foreign_keys(&mut *self.session, job, &self.schedule, staged).at(self.label(job))?;
+        }
+        Ok(())
+    }
+
+    fn advance_counters(&mut self) -> Result<()> {
+        for job in &self.schedule.jobs {
+            for (column, next) in job.table.columns.iter().filter_map(|column| Some((column, column.next_id?))) {
+                let statements = self.dialect.advance_counter(&job.table.name, column, next, job.existing.is_none());
+                self.session.execute_all(&statements).at(format_args!(
+                    "{}, the counter of {}",
+                    self.label(job),
+                    column.name
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Among many tables some may well be empty, so only a source with no rows at all is suspect.
+    fn guard_emptying(&mut self, receipts: &[Receipt]) -> Result<()> {
+        let total = Receipt { rows: receipts.iter().map(|receipt| receipt.rows).sum(), ..Receipt::default() };
+        for job in self.schedule.jobs.iter().filter(|job| total.rows == 0 && job.existing.is_some()) {
+            if self.deleted > 0 || merge::has_rows(&mut *self.session, &job.table.name)? {
+                total.guard_emptying(&self.options, self.label(job))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The step after which readers may see the change. It is never cancelled or repeated.
+    fn decisive(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        interrupt::check()?;
+        self.session.ignore_interrupts();
+        step(self).map_err(|error| match error.kind() {
+            ErrorKind::Transient => Error::new(format!("{error}; it is unknown whether the rows were committed"))
+                .fix("look at the target before you run again"),
+            _ => error,
+        })
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.decisive(|sink| sink.session.execute("COMMIT").map(drop).at(&sink.connection))
+    }
+}
+
+impl Sink for DatabaseSink {
+    fn traits(&self) -> SinkTraits {
+        let traits = self.dialect.traits();
+        SinkTraits {
+            delivery: Delivery::Typed,
+            engine: Some(traits.engine),
+            keeps_order: !traits.parallel_loads,
+            irrevocable: false,
+            decimal_digits: traits.decimal_digits,
+            lacks_nanoseconds: traits.lacks_nanoseconds,
+        }
+    }
+
+    fn existing(&mut self, wanted: &[TableName]) -> Result<Vec<Option<Table>>> {
+        let stated = wanted.first().and_then(|name| name.schema.clone());
+        self.schema = stated.map_or_else(|| self.session.default_schema(), Ok).at(&self.connection)?;
+        let all = catalog::relations(&mut *self.session, &self.schema).at(&self.connection)?;
+        self.relations = all.iter().map(|(name, _)| name.clone()).collect();
+        let pairs = names::pair(&wanted.iter().map(|name| &name.name).collect::<Vec<_>>(), &self.relations);
+        let found: Vec<_> = pairs.iter().flatten().map(|&position| all[position].clone()).collect();
+        let mut described =
+            catalog::describe(&mut *self.session, &self.schema, &found).at(&self.connection)?.into_iter();
+        self.existing = pairs.iter().map(|pair| pair.and_then(|_| described.next())).collect();
+        Ok(self.existing.iter().map(|found| Some(found.as_ref()?.table.clone())).collect())
+    }
+
+    fn plan(&mut self, loads: Vec<Load>) -> Result<Plan> {
+        let existing = std::mem::take(&mut self.existing);
+        let planner = plan::Planner {
+            dialect: &*self.dialect,
+            connection: &self.connection,
+            options: &self.options,
+            schema: &self.schema,
+            leftovers: &self.leftovers,
+        };
+        let (schedule, plan) = planner.plan(&mut *self.session, loads, existing)?;
+        self.schedule = schedule;
+        self.refuse_occupied()?;
+        Ok(plan)
+    }
+
+    fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>> {
+        self.start()?;
+        let job = self
+            .schedule
+            .jobs
+            .iter()
+            .find(|job| job.load == load)
+            .ok_or_else(|| Error::new("no such load was planned"))?;
+        let label = self.label(job);
+        let into = if job.route == Route::Direct { &job.table.name } else { &job.staging };
+        if job.route != Route::Direct {
+            self.leftovers.tables.push(job.staging.clone());
+            self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
+        }
+        let load = BulkLoad {
+            table: self.dialect.table(into),
+            columns: job.table.columns.clone(),
+            has_triggers: job.route == Route::Direct && job.existing.as_ref().is_some_and(|found| found.has_triggers),
+        };
+        let helpers = (job.route != Route::Direct && self.dialect.traits().parallel_loads)
+            .then_some((&self.helpers, &self.connection));
+        Ok(Box::new(TableStage::new(
+            &mut *self.session,
+            helpers,
+            load,
+            label,
+            job.route == Route::Direct,
+            &self.options,
+        )))
+    }
+
+    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64> {
+        self.guard_emptying(&receipts)?;
+        let has_existing = self.schedule.jobs.iter().any(|job| job.existing.is_some());
+        if self.schedule.is_direct() {
+            self.build_keys(false)?;
+        } else {
+            merge::index_scratch_tables(&mut *self.session, &self.schedule).at(&self.connection)?;
+            if self.dialect.traits().transactional_ddl {
+                self.begin()?;
+                self.create_in_place()?;
+                self.reshape()?;
+                self.deleted +=
+                    merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
+                self.build_keys(false)?;
+            } else {
+                self.build_keys(true)?;
+                if has_existing {
+                    self.reshape()?
+                } else {
+                    self.decisive(Self::reshape)?
+                }
+                self.begin()?;
+                self.deleted +=
+                    merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
+            }
+        }
+        self.advance_counters()?;
+        if has_existing || self.dialect.traits().transactional_ddl {
+            self.commit()?;
+        }
+        let scratch =
+            self.schedule.jobs.iter().filter(|job| job.route == Route::Scratch).map(|job| job.staging.clone());
+        self.leftovers.drop_only(scratch.collect(), &mut *self.session);
+        // A run that was killed just before this one may have held its lease until now.
+        self.leftovers.sweep(&self.schema, &self.relations);
+        Ok(self.deleted)
+    }
+}

@@ -1,0 +1,265 @@
+//! Streams batches into one table over one connection or several.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use rowlift_core::{
+    At, Batch, Error, ErrorKind, InOrder, Misfit, NativeRows, Places, Receipt, Result, Stage, StageWriter, WriteOptions,
+};
+
+use crate::Connection;
+use crate::session::{BulkLoad, Purpose, Rows, Session};
+use crate::source::{Pool, Pooled};
+
+/// A server reports a bad row only when its statement ends, so a statement takes this much and no more.
+const STATEMENT_BYTES: usize = 48 << 20;
+const REFUSAL_FIX: &str = "correct the row, or set such rows aside with --rejects FILE";
+
+pub struct TableStage<'s> {
+    lanes: Lanes<'s>,
+    shared: Shared,
+}
+
+enum Lanes<'s> {
+    /// The workers take turns at the publishing connection, in the order of their batches.
+    One(InOrder<(), Lane<'s>>),
+    /// Each worker has a connection, the first the publishing one.
+    Many { first: Mutex<Option<&'s mut dyn Session>>, pool: &'s Pool<Box<dyn Session>>, connection: &'s Connection },
+}
+
+struct Shared {
+    load: BulkLoad,
+    label: String,
+    native_format: Option<String>,
+    in_transaction: bool,
+    set_aside: bool,
+    rows: AtomicU64,
+}
+
+/// One connection's open statement.
+struct Lane<'s> {
+    held: Held<'s>,
+    /// The rows of each batch in the statement, and where they came from.
+    sent: Vec<(usize, Option<Places>)>,
+    bytes: usize,
+}
+
+impl<'s> TableStage<'s> {
+    pub fn new(
+        session: &'s mut dyn Session,
+        helpers: Option<(&'s Pool<Box<dyn Session>>, &'s Connection)>,
+        load: BulkLoad,
+        label: String,
+        in_transaction: bool,
+        options: &WriteOptions,
+    ) -> Self {
+        let native_format = session.dialect().native_format(&load.columns);
+        let lanes = match helpers {
+            Some((pool, connection)) => Lanes::Many { first: Mutex::new(Some(session)), pool, connection },
+            None => Lanes::One(InOrder::new(Lane::new(Held::Borrowed(session)), 0)),
+        };
+        Self {
+            lanes,
+            shared: Shared {
+                load,
+                label,
+                native_format,
+                in_transaction,
+                set_aside: options.set_aside,
+                rows: AtomicU64::new(0),
+            },
+        }
+    }
+}
+
+enum Held<'s> {
+    Borrowed(&'s mut dyn Session),
+    Pooled(Pooled<'s, Box<dyn Session>>),
+}
+
+impl<'s> Lane<'s> {
+    fn new(held: Held<'s>) -> Self {
+        Self { held, sent: Vec::new(), bytes: 0 }
+    }
+
+    fn session(&mut self) -> &mut dyn Session {
+        match &mut self.held {
+            Held::Borrowed(session) => *session,
+            Held::Pooled(session) => &mut ***session,
+        }
+    }
+
+    fn write(&mut self, shared: &Shared, rows: Rows) -> Result<Vec<Misfit>> {
+        match rows {
+            _ if rows.count() == 0 => {}
+            Rows::Batch(batch) if shared.set_aside => return self.write_what_fits(shared, batch).at(&shared.label),
+            _ => {
+                self.sent.push((
+                    rows.count(),
+                    if let Rows::Batch(batch) = rows { Some(batch.places.clone()) } else { None },
+                ));
+                self.bytes += rows.bytes();
+                self.session().send(&shared.load, rows).map_err(|error| self.locate(shared, error))?;
+                if self.bytes >= STATEMENT_BYTES {
+                    self.flush(shared)?;
+                }
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn flush(&mut self, shared: &Shared) -> Result<()> {
+        if self.sent.is_empty() {
+            return Ok(());
+        }
+        let written = self.session().flush().map_err(|error| self.locate(shared, error))?;
+        self.bytes = 0;
+        shared.count(self.sent.drain(..).map(|(rows, _)| rows).sum(), written).at(&shared.label)
+    }
+
+    /// Names the source's place of a row that the database refused.
+    fn locate(&self, shared: &Shared, error: Error) -> Error {
+        let ErrorKind::Refused { row } = error.kind() else { return error.at(&shared.label) };
+        let mut start = 0;
+        let place = self.sent.iter().find_map(|(rows, places)| {
+            start += rows;
+            let offset = (row? as usize + rows).checked_sub(start).filter(|offset| offset < rows)?;
+            Some(places.as_ref()?.describe(offset))
+        });
+        let error = error.at(format_args!("{} refused a row", shared.label)).fix(REFUSAL_FIX);
+        place.into_iter().fold(error, Error::at)
+    }
+
+    /// Writes all rows but those that the database refuses, undoing and narrowing each attempt that fails.
+    fn write_what_fits(&mut self, shared: &Shared, batch: &Batch) -> Result<Vec<Misfit>> {
+        let (mut refused, mut start) = (Vec::new(), 0);
+        // Where refusals are dense, short attempts waste less.
+        let mut window = batch.rows;
+        let mut known: Vec<(usize, Error)> = Vec::new();
+        while start < batch.rows {
+            if let Some((row, error)) = known.pop_if(|(row, _)| *row == start) {
+                refused.push(Misfit::row(row, error.message(), REFUSAL_FIX));
+                start += 1;
+                continue;
+            }
+            let end = (start + window).min(known.last().map_or(batch.rows, |(row, _)| *row));
+            let Err(error) = self.attempt(shared, &batch.slice(start..end)) else {
+                (start, window) = (end, window.saturating_mul(2).min(batch.rows));
+                continue;
+            };
+            match error.kind() {
+                ErrorKind::Refused { .. } if end - start == 1 => known.push((start, error)),
+                ErrorKind::Refused { row: Some(row) } if (row as usize) < end - start => {
+                    window = (2 * row as usize).max(16);
+                    known.push((start + row as usize, error));
+                }
+                ErrorKind::Refused { .. } => window = (end - start) / 2,
+                _ => return Err(error),
+            }
+        }
+        Ok(refused)
+    }
+
+    fn attempt(&mut self, shared: &Shared, batch: &Batch) -> Result<()> {
+        let (begin, keep, undo): (_, _, &[&str]) = if shared.in_transaction {
+            (
+                "SAVEPOINT rowlift",
+                "RELEASE SAVEPOINT rowlift",
+                &["ROLLBACK TO SAVEPOINT rowlift", "RELEASE SAVEPOINT rowlift"],
+            )
+        } else {
+            ("BEGIN", "COMMIT", &["ROLLBACK"])
+        };
+        let session = self.session();
+        session.execute(begin)?;
+        match session.send(&shared.load, Rows::Batch(batch)).and_then(|()| session.flush()) {
+            Ok(written) => session.execute(keep).and_then(|_| shared.count(batch.rows, written)),
+            Err(error) if matches!(error.kind(), ErrorKind::Refused { .. }) => {
+                undo.iter().try_for_each(|statement| session.execute(statement).map(drop))?;
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Shared {
+    fn count(&self, sent: usize, written: u64) -> Result<()> {
+        // A trigger may rightly divert rows.
+        if written != sent as u64 && !self.load.has_triggers {
+            return Err(Error::new(format!("{sent} rows were sent and the database took {written}")));
+        }
+        self.rows.fetch_add(sent as u64, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Stage for TableStage<'_> {
+    fn max_writers(&self) -> usize {
+        match self.lanes {
+            // A few decoders keep one connection busy.
+            Lanes::One(_) => 4,
+            Lanes::Many { connection, .. } => connection.max_connections,
+        }
+    }
+
+    fn native_format(&self) -> Option<String> {
+        self.shared.native_format.clone()
+    }
+
+    fn writer(&self) -> Result<Box<dyn StageWriter + '_>> {
+        Ok(Box::new(Writer { stage: self, own: None }))
+    }
+
+    fn abandon(&self) {
+        if let Lanes::One(turns) = &self.lanes {
+            turns.abandon();
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Result<Receipt> {
+        if let Lanes::One(turns) = self.lanes {
+            turns.into_consumer().flush(&self.shared)?;
+        }
+        Ok(Receipt { rows: self.shared.rows.into_inner(), ..Receipt::default() })
+    }
+}
+
+struct Writer<'w, 's> {
+    stage: &'w TableStage<'s>,
+    /// Taken with the first rows, so that a worker without any costs no connection.
+    own: Option<Lane<'s>>,
+}
+
+impl Writer<'_, '_> {
+    fn send(&mut self, sequence: u64, rows: Rows) -> Result<Vec<Misfit>> {
+        let shared = &self.stage.shared;
+        match (&self.stage.lanes, &mut self.own) {
+            (Lanes::One(turns), _) => {
+                let mut refused = Vec::new();
+                turns.push(sequence, (), 1, |lane, ()| lane.write(shared, rows).map(|found| refused = found))?;
+                Ok(refused)
+            }
+            (_, Some(lane)) => lane.write(shared, rows),
+            (Lanes::Many { first, pool, connection }, own) => {
+                let first = first.lock().take().map(Held::Borrowed);
+                let held = first.map_or_else(|| pool.take(|| connection.open(Purpose::Write)).map(Held::Pooled), Ok)?;
+                own.insert(Lane::new(held)).write(shared, rows)
+            }
+        }
+    }
+}
+
+impl StageWriter for Writer<'_, '_> {
+    fn write(&mut self, sequence: u64, batch: &Batch) -> Result<Vec<Misfit>> {
+        self.send(sequence, Rows::Batch(batch))
+    }
+
+    fn write_native(&mut self, sequence: u64, rows: NativeRows) -> Result<()> {
+        self.send(sequence, Rows::Native(&rows)).map(drop)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.own.map_or(Ok(()), |mut lane| lane.flush(&self.stage.shared))
+    }
+}

@@ -1,0 +1,143 @@
+use rowlift_core::{Column, Index, Table, TableName, Type};
+
+use super::{ENGINE, types};
+use crate::catalog::Question;
+use crate::dialect::{Dialect, Traits, Transaction, format_name};
+
+pub struct Sqlite;
+
+impl Dialect for Sqlite {
+    fn traits(&self) -> Traits {
+        Traits {
+            engine: ENGINE,
+            parallel_loads: false,
+            transactional_ddl: true,
+            primary_key_at_creation: true,
+            foreign_keys_at_creation: true,
+            schema_wide_index_names: true,
+            case_blind_columns: true,
+            max_name_bytes: 1 << 16,
+            max_columns: 2000,
+            decimal_digits: None,
+            lacks_nanoseconds: false,
+        }
+    }
+
+    fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {
+        let schema = self.literal(schema);
+        // A key that names no parent column means the parent's primary key.
+        let foreign_keys = |side: &str| {
+            format!(
+                "SELECT {schema}, t.name, k.id, k.\"from\", {schema}, p.name,
+                        coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1)), k.on_delete, k.on_update
+                 FROM sqlite_schema t, pragma_foreign_key_list(t.name) k JOIN sqlite_schema p ON p.type = 'table' AND p.name = k.\"table\" COLLATE NOCASE
+                 WHERE t.type = 'table' AND {side}.name IN ({tables}) ORDER BY 2, 3, k.seq"
+            )
+        };
+        match question {
+            Question::Relations => format!(
+                "SELECT name, iif(type = 'table', 'table', 'view') FROM pragma_table_list
+                 WHERE schema = {schema} AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\'"
+            ),
+            Question::TakenNames => "SELECT name FROM sqlite_schema".into(),
+            Question::Indexes => format!(
+                "SELECT t.name, '', 1, 1, c.name, 0, 1, c.pk FROM sqlite_schema t, pragma_table_info(t.name) c
+                 WHERE t.type = 'table' AND t.name IN ({tables}) AND c.pk > 0
+                 UNION ALL
+                 SELECT t.name, iif(i.origin = 'u', t.name || '_unique_' || i.seq, i.name), 0, i.\"unique\", c.name, c.\"desc\",
+                        c.name IS NOT NULL AND NOT i.partial AND c.coll = 'BINARY', c.seqno
+                 FROM sqlite_schema t, pragma_index_list(t.name) i, pragma_index_xinfo(i.name) c
+                 WHERE t.type = 'table' AND t.name IN ({tables}) AND i.origin <> 'pk' AND c.key ORDER BY 1, 2, 8"
+            ),
+            Question::ForeignKeys => foreign_keys("t"),
+            Question::References => foreign_keys("p"),
+            Question::Extras => format!(
+                "SELECT tbl_name, 'trigger', name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name COLLATE NOCASE IN ({tables})
+                 UNION ALL SELECT name, 'checks', '' FROM sqlite_schema
+                 WHERE type = 'table' AND name IN ({tables}) AND (sql LIKE '%CHECK(%' OR sql LIKE '%CHECK (%')"
+            ),
+        }
+    }
+
+    fn declare(&self, table: &Table) -> Vec<Column> {
+        table.columns.iter().map(types::declare).collect()
+    }
+
+    fn column_options(&self, _: &Column, _: &Table) -> String {
+        String::new()
+    }
+
+    fn can_count(&self, column: &Column, table: &Table) -> bool {
+        table.primary_key == [column.name.clone()] && column.type_name().eq_ignore_ascii_case("INTEGER")
+    }
+
+    fn now(&self, column: &Column) -> Option<String> {
+        Some(match column.ty {
+            Type::Date => "CURRENT_DATE".into(),
+            Type::Instant(_) => "(datetime('now') || '+00:00')".into(),
+            _ => "CURRENT_TIMESTAMP".into(),
+        })
+    }
+
+    fn create_table(&self, name: &TableName, definitions: &str, _: &Table, _: bool) -> String {
+        format!("CREATE TABLE {} ({definitions})", self.table(name))
+    }
+
+    /// The temporary database is another file, so filling it locks nobody out of the main one.
+    fn scratch_name(&self, _: &TableName, name: String) -> TableName {
+        TableName { schema: Some("temp".into()), name }
+    }
+
+    /// Only AUTOINCREMENT remembers ids that were used and deleted, and it slows every insert.
+    fn primary_key(&self, table: &Table) -> String {
+        let remembers = table.columns.iter().any(|column| column.next_id.is_some_and(|next| next > 1));
+        format!("PRIMARY KEY ({}{})", self.list(&table.primary_key), if remembers { " AUTOINCREMENT" } else { "" })
+    }
+
+    fn create_indexes(&self, name: &TableName, _: &Table, indexes: &[Index]) -> Vec<String> {
+        let create = |index: &Index| {
+            let unique = if index.unique { "UNIQUE " } else { "" };
+            format!(
+                "CREATE {unique}INDEX {} ON {} {}",
+                self.table(&name.sibling(&index.name)),
+                self.quote(&name.name),
+                self.index_columns(index)
+            )
+        };
+        indexes.iter().map(create).collect()
+    }
+
+    fn advance_counter(&self, table: &TableName, column: &Column, next: i128, is_new: bool) -> Vec<String> {
+        if !is_new || next <= 1 {
+            return Vec::new();
+        }
+        let (name, last) = (self.literal(&table.name), (next - 1).min(i64::MAX.into()));
+        vec![
+            format!("DELETE FROM sqlite_sequence WHERE name = {name}"),
+            format!(
+                "INSERT INTO sqlite_sequence SELECT {name}, max({last}, coalesce(max({}), 0)) FROM {}",
+                self.quote(&column.name),
+                self.table(table)
+            ),
+        ]
+    }
+
+    /// The keys of tables that are all new describe rows that the source has already accepted.
+    fn begin(&self, transaction: &Transaction) -> Vec<String> {
+        let checks = format!("PRAGMA foreign_keys = {}", !transaction.tables.is_empty());
+        vec![checks, "BEGIN IMMEDIATE".into(), format!("PRAGMA defer_foreign_keys = {}", transaction.tangled)]
+    }
+
+    fn differs(&self, _: &Column, left: &str, right: &str) -> String {
+        format!("{left} IS NOT {right} COLLATE BINARY")
+    }
+
+    /// A table's own ON CONFLICT clause could drop rows without a word.
+    fn insert_select(&self, target: &str, columns: &str, select: &str) -> String {
+        format!("INSERT OR ABORT INTO {target} ({columns}) {select}")
+    }
+
+    fn native_format(&self, columns: &[Column]) -> Option<String> {
+        format_name(ENGINE, columns)
+    }
+}

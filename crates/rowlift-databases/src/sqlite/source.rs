@@ -1,0 +1,332 @@
+//! Reads a table or query on a thread of its own, while others decode.
+//!
+//! A column may hold anything, whatever its declaration. So each has a list of candidate types, from the declared one
+//! down to bytes, and takes the first that holds all its values.
+
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+
+use parking_lot::Mutex;
+use rowlift_core::values::Builder;
+use rowlift_core::values::number::{write_float, write_integer};
+use rowlift_core::values::time::Moment;
+use rowlift_core::{
+    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, NativeRows, Part, Places, ReadOptions, Result, Source, Table,
+    TableName, Type, Wishes, interrupt, names,
+};
+use rusqlite::types::ValueRef;
+
+use super::dialect::Sqlite;
+use super::{tagged, translate, types};
+use crate::Connection;
+use crate::dialect::{Dialect, arguments};
+use crate::session::Relation;
+use crate::source::finish_batch;
+
+type Shared = Arc<Mutex<rusqlite::Connection>>;
+
+pub fn open(
+    database: rusqlite::Connection,
+    connection: &Connection,
+    relations: Vec<Relation>,
+    options: &ReadOptions,
+) -> Result<Vec<Box<dyn Source>>> {
+    let database = Arc::new(Mutex::new(database));
+    let source = |relation: Relation| {
+        let label = relation.label(connection);
+        let (table, sql, rows) = match relation {
+            Relation::Table(found) => {
+                let name = Sqlite.table(&found.table.name);
+                let span = format!("SELECT (SELECT max(_rowid_) FROM {name}) - (SELECT min(_rowid_) FROM {name}) + 1");
+                let rows = database.lock().query_row(&span, [], |row| row.get::<_, i64>(0)).ok();
+                let sql = format!("SELECT {} FROM {name}", Sqlite.column_list(&found.table.columns));
+                (found.table, sql, rows.and_then(|rows| u64::try_from(rows).ok()))
+            }
+            Relation::Query(sql) => (describe_query(&database.lock(), &sql).at(&label)?, sql, None),
+        };
+        let candidates = table.columns.iter().map(Candidates::of).collect();
+        let mut source = SqliteSource {
+            database: database.clone(),
+            label,
+            settled: Vec::new(),
+            table,
+            sql,
+            rows,
+            candidates,
+            complete: false,
+            options: options.clone(),
+        };
+        source.narrow(Some(1 << 18))?;
+        Ok(Box::new(source) as Box<dyn Source>)
+    };
+    relations.into_iter().map(source).collect()
+}
+
+fn describe_query(database: &rusqlite::Connection, sql: &str) -> Result<Table> {
+    let statement = database.prepare(sql).map_err(translate)?;
+    if !statement.readonly() || statement.column_count() == 0 {
+        return Err(Error::new("the statement is not a query").fix("a source is only read, so give a SELECT"));
+    }
+    let columns = statement.columns().collect::<Vec<_>>();
+    let names = names::distinct(columns.iter().map(|column| column.name().into()));
+    let column = |(name, column): (&String, &rusqlite::Column)| {
+        let described = types::column(name, column.decl_type().unwrap_or_default());
+        Column { native: described.native.filter(|_| column.decl_type().is_some()), ..described }
+    };
+    Ok(Table::new(TableName::new("query"), names.iter().zip(&columns).map(column).collect()))
+}
+
+/// The types that hold all of a column's values so far, best first.
+struct Candidates {
+    types: Vec<Type>,
+    /// The declared length, until a value exceeds it.
+    max_chars: Option<u64>,
+    /// The declaration says nothing, and no value has been seen.
+    unknown: bool,
+}
+
+impl Candidates {
+    fn of(column: &Column) -> Self {
+        let mut types = match column.ty {
+            _ if column.untyped || (column.ty == Type::Numeric && column.limits.double_digits) => Vec::new(),
+            Type::Date | Type::Timestamp(_) => vec![column.ty.clone(), Type::Timestamp(6), Type::Instant(6)],
+            _ => vec![column.ty.clone()],
+        };
+        types.extend([Type::INT64, Type::Float64, Type::Numeric, Type::Text, Type::Binary]);
+        let declared = column.native.as_ref().filter(|_| column.ty == Type::Text && !column.untyped);
+        let max_chars = declared.and_then(|native| arguments(&native.declaration).first().copied());
+        Self { types, max_chars, unknown: column.untyped }
+    }
+
+    fn best(&self) -> Type {
+        if self.unknown { Type::Text } else { self.types[0].clone() }
+    }
+}
+
+fn is_too_long(value: ValueRef, max_chars: Option<u64>) -> bool {
+    let (Some(most), ValueRef::Text(text)) = (max_chars, value) else { return false };
+    text.len() as u64 > most && String::from_utf8_lossy(text).chars().count() as u64 > most
+}
+
+/// Pushes a value that is not NULL, if the builder's type holds it.
+#[inline(always)]
+fn push(value: ValueRef, builder: &mut Builder, scratch: &mut Vec<u8>) -> bool {
+    const EXACT_IN_DOUBLE: u64 = 1 << 53;
+    match (value, builder.ty()) {
+        (ValueRef::Integer(number), Type::Integer { .. }) => builder.push_i64(number),
+        (ValueRef::Integer(number), Type::Float64) if number.unsigned_abs() <= EXACT_IN_DOUBLE => {
+            builder.push_f64(number as f64)
+        }
+        (ValueRef::Integer(number @ (0 | 1)), Type::Boolean) => builder.push_bool(number == 1),
+        (ValueRef::Real(number), Type::Float64) => builder.push_f64(number),
+        (ValueRef::Text(text), Type::Text) if text.is_ascii() || simdutf8::basic::from_utf8(text).is_ok() => {
+            builder.push_bytes(text)
+        }
+        (ValueRef::Text(bytes) | ValueRef::Blob(bytes), Type::Binary) => builder.push_bytes(bytes),
+        _ => return push_converted(value, builder, scratch),
+    }
+    true
+}
+
+fn push_converted(value: ValueRef, builder: &mut Builder, scratch: &mut Vec<u8>) -> bool {
+    scratch.clear();
+    match (value, builder.ty()) {
+        (ValueRef::Integer(number), Type::Decimal { .. } | Type::Numeric | Type::Json | Type::Text | Type::Binary) => {
+            write_integer(number, scratch)
+        }
+        (ValueRef::Real(number), Type::Decimal { .. } | Type::Numeric | Type::Json | Type::Text | Type::Binary) => {
+            write_float(number, scratch)
+        }
+        (ValueRef::Text(text), ty @ (Type::Date | Type::Timestamp(_) | Type::Instant(_))) => {
+            // An offset must be neither dropped nor assumed.
+            let moment = Moment::scan(text).filter(|moment| moment.offset.is_some() == matches!(ty, Type::Instant(_)));
+            return moment.is_some_and(|moment| builder.push_moment(moment, None).is_ok());
+        }
+        // Only Rowlift's own spelling of a number is one: `007` in such a column is text.
+        (ValueRef::Text([b'0', b'0'..=b'9', ..] | [b'+' | b' ', ..]), Type::Decimal { .. } | Type::Numeric) => {
+            return false;
+        }
+        (
+            ValueRef::Text(text),
+            Type::Decimal { .. } | Type::Numeric | Type::Uuid | Type::Time(_) | Type::Duration(_),
+        ) => return builder.push_text(text).is_ok(),
+        (ValueRef::Text(text), Type::Json) => {
+            return simdutf8::basic::from_utf8(text).is_ok() && builder.push_text(text).is_ok();
+        }
+        _ => return false,
+    }
+    builder.push_text(scratch).is_ok()
+}
+
+struct SqliteSource {
+    database: Shared,
+    label: Arc<str>,
+    table: Table,
+    settled: Vec<Column>,
+    sql: String,
+    rows: Option<u64>,
+    candidates: Vec<Candidates>,
+    /// The candidates have met every row.
+    complete: bool,
+    options: ReadOptions,
+}
+
+/// Runs the query, and hands over its rows in chunks for as long as `take` wants more. Tells whether that was all.
+fn read(
+    database: &Shared,
+    sql: &str,
+    options: &ReadOptions,
+    mut take: impl FnMut(Vec<u8>, usize) -> bool,
+) -> Result<bool> {
+    let database = database.lock();
+    // The transaction holds one state of the file for all the tables.
+    if database.is_autocommit() {
+        database.execute_batch("BEGIN").map_err(translate)?;
+    }
+    let mut statement = database.prepare(sql).map_err(translate)?;
+    let width = statement.column_count();
+    let mut cursor = statement.raw_query();
+    let (mut data, mut rows) = (Vec::new(), 0);
+    for _ in 0..options.limit.unwrap_or(u64::MAX) {
+        let Some(row) = cursor.next().map_err(translate)? else { break };
+        (0..width).for_each(|index| tagged::write(row.get_ref_unwrap(index), &mut data));
+        rows += 1;
+        if data.len() >= options.chunk_bytes {
+            interrupt::check()?;
+            let full = std::mem::replace(&mut data, Vec::with_capacity(options.chunk_bytes * 17 / 16));
+            if !take(full, std::mem::take(&mut rows)) {
+                return Ok(false);
+            }
+        }
+    }
+    take(data, rows);
+    Ok(true)
+}
+
+impl SqliteSource {
+    /// Drops the candidates that the first `sample` bytes of rows rule out, or that any row does.
+    fn narrow(&mut self, sample: Option<usize>) -> Result<()> {
+        let options = ReadOptions { chunk_bytes: sample.unwrap_or(self.options.chunk_bytes), ..self.options.clone() };
+        let (all, mut scratch) = (&mut self.candidates, Vec::new());
+        let narrow = |data: Vec<u8>, _| {
+            let mut builders: Vec<Vec<Builder>> =
+                all.iter().map(|column| column.types.iter().map(|ty| Builder::new(ty, 0)).collect()).collect();
+            for (value, position) in
+                tagged::values(&data).zip((0..all.len()).cycle()).filter(|(value, _)| *value != ValueRef::Null)
+            {
+                // Text and bytes hold any number, so it need not be spelled to find that out.
+                let is_sure = |ty: &Type| {
+                    matches!(value, ValueRef::Integer(_) | ValueRef::Real(_))
+                        && matches!(ty, Type::Numeric | Type::Text | Type::Binary)
+                };
+                builders[position].retain_mut(|builder| is_sure(builder.ty()) || push(value, builder, &mut scratch));
+                let column = &mut all[position];
+                column.max_chars.take_if(|most| is_too_long(value, Some(*most)));
+                column.unknown = false;
+            }
+            all.iter_mut()
+                .zip(builders)
+                .for_each(|(column, left)| column.types = left.iter().map(|builder| builder.ty().clone()).collect());
+            sample.is_none()
+        };
+        self.complete = read(&self.database, &self.sql, &options, narrow).at(&self.label)?;
+        Ok(())
+    }
+}
+
+impl Source for SqliteSource {
+    fn table(&self) -> Table {
+        let mut table = self.table.clone();
+        for (column, candidates) in table.columns.iter_mut().zip(&self.candidates) {
+            (column.ty, column.untyped) = (candidates.best(), false);
+            column.limits.max_chars = candidates.max_chars.filter(|_| column.ty == Type::Text);
+        }
+        table
+    }
+
+    fn settle(&mut self, _: &Wishes) -> Result<Table> {
+        self.settled = self.table().columns;
+        Ok(self.table())
+    }
+
+    fn survey(&mut self) -> Result<()> {
+        if self.complete { Ok(()) } else { self.narrow(None) }
+    }
+
+    fn accept_native(&mut self, format: &str) -> bool {
+        Sqlite.native_format(&self.table.columns).as_deref() == Some(format)
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        Ok(vec![Part::default()])
+    }
+
+    fn open(&self, _: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        let (sender, receiver) = sync_channel(2);
+        let (database, sql, options) = (self.database.clone(), self.sql.clone(), self.options.clone());
+        // The end is a message of its own, so that a reader that died is not taken for one that finished.
+        std::thread::spawn(move || {
+            let outcome = read(&database, &sql, &options, |data, rows| sender.send(Ok(Some((data, rows)))).is_ok());
+            drop(database);
+            sender.send(outcome.map(|_| None)).ok();
+        });
+        let mut rows_before = 0;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let next = receiver
+                .recv()
+                .unwrap_or_else(|_| Err(Error::new("the reader stopped")))
+                .at(&self.label)
+                .transpose()?;
+            Some(next.map(|(data, rows)| {
+                let places = Places::rows(self.label.clone(), rows_before + 1);
+                rows_before += rows as u64;
+                Box::new(TaggedChunk { source: self, data, rows, places }) as Box<dyn Chunk>
+            }))
+        })))
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.rows
+    }
+}
+
+struct TaggedChunk<'s> {
+    source: &'s SqliteSource,
+    data: Vec<u8>,
+    rows: usize,
+    places: Places,
+}
+
+impl Chunk for TaggedChunk<'_> {
+    fn weight(&self) -> u64 {
+        self.rows as u64
+    }
+
+    fn decode(self: Box<Self>) -> Result<Batch> {
+        let SqliteSource { settled, candidates, label, .. } = self.source;
+        let mut builders: Vec<_> = settled.iter().map(|column| Builder::new(&column.ty, self.rows)).collect();
+        let (mut values, mut scratch) = (tagged::values(&self.data), Vec::new());
+        for _ in 0..self.rows {
+            for ((builder, column), value) in builders.iter_mut().zip(candidates).zip(&mut values) {
+                if matches!(value, ValueRef::Null) {
+                    builder.push_null();
+                } else if column.unknown || is_too_long(value, column.max_chars) || !push(value, builder, &mut scratch)
+                {
+                    return Err(Error::of(
+                        ErrorKind::Misguess,
+                        format!("{label} gives other values each time it is read"),
+                    ));
+                }
+            }
+        }
+        finish_batch(builders, settled, self.rows, self.places, Vec::new())
+    }
+
+    fn into_native(self: Box<Self>) -> Option<NativeRows> {
+        Some(NativeRows { bytes: self.data.into(), rows: self.rows })
+    }
+}

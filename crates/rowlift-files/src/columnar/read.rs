@@ -1,0 +1,277 @@
+use std::io::{BufReader, Read, Seek};
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchReader, new_null_array};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
+use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::RowGroupMetaData;
+use rowlift_core::values::Conversion;
+use rowlift_core::{
+    At, Batch, Chunk, Chunks, Column, Delivery, Error, Part, Places, ReadOptions, Result, Source, Table, TableName,
+    Type, Wishes, names,
+};
+
+use super::arrow_types::{into_storage, type_of};
+use super::{nested, parquet_error};
+use crate::read::input::{Input, Inputs};
+use crate::{Format, limits};
+
+/// Parquet or Arrow files as one table, whose columns are those of all the files together.
+pub struct ColumnarSource {
+    table: Table,
+    /// The types that `settle` chose.
+    types: Vec<Type>,
+    inputs: Inputs,
+    files: Vec<FileShape>,
+    chunk_bytes: usize,
+    /// The footer that was read last. The next part is nearly always of the same file.
+    footer: Mutex<Option<(usize, ArrowReaderMetadata)>>,
+    _temporary: Vec<tempfile::TempPath>,
+}
+
+struct FileShape {
+    /// For each of the file's columns, its place in the table and its own type.
+    columns: Vec<(usize, Type)>,
+    /// The rows of each Parquet row group.
+    groups: Option<Vec<u64>>,
+}
+
+fn unreadable(error: Error) -> Error {
+    error.fix("check that the file is whole, and that its extension matches its format")
+}
+
+impl ColumnarSource {
+    pub fn open(name: TableName, inputs: Inputs, options: &ReadOptions) -> Result<Self> {
+        let seekable = inputs.all.into_iter().map(Input::made_seekable).collect::<Result<Vec<_>>>()?;
+        let (inputs, temporary): (Vec<_>, Vec<_>) = seekable.into_iter().unzip();
+        let (mut table, mut files) = (Table::new(name, Vec::new()), Vec::new());
+        for input in &inputs {
+            let (schema, groups) = if input.kind.format == Format::Parquet {
+                let footer = read_footer(input)?;
+                let groups = footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64);
+                (footer.schema().clone(), Some(groups.collect()))
+            } else {
+                (open_arrow(input)?.schema(), None)
+            };
+            files.push(FileShape { columns: unite(&mut table, &schema).at(&input.label)?, groups });
+        }
+        Ok(Self {
+            table,
+            types: Vec::new(),
+            inputs: Inputs::new(inputs),
+            files,
+            chunk_bytes: options.chunk_bytes,
+            footer: Mutex::new(None),
+            _temporary: temporary.into_iter().flatten().collect(),
+        })
+    }
+
+    fn open_group(&self, file: usize, group: usize) -> Result<Box<dyn RecordBatchReader + Send>> {
+        let input = &self.inputs.all[file];
+        let mut cached = self.footer.lock();
+        let footer = match cached.take() {
+            Some((of, footer)) if of == file => footer,
+            _ => read_footer(input)?,
+        };
+        *cached = Some((file, footer.clone()));
+        let metadata = footer.metadata().row_groups().get(group).ok_or_else(|| Error::new("the file has changed"))?;
+        let rows = (self.chunk_bytes / row_bytes(metadata)).clamp(1, 16_384);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.open_file()?, footer);
+        Ok(Box::new(builder.with_row_groups(vec![group]).with_batch_size(rows).build().map_err(parquet_error)?))
+    }
+}
+
+/// About what one row takes in memory.
+fn row_bytes(group: &RowGroupMetaData) -> usize {
+    let column = |column: &parquet::file::metadata::ColumnChunkMetaData| {
+        let content = column.unencoded_byte_array_data_bytes().unwrap_or(0).max(column.uncompressed_size());
+        content.max(column.num_values().saturating_mul(8))
+    };
+    (group.columns().iter().map(column).fold(0, i64::saturating_add) / group.num_rows().max(1)).max(1) as usize
+}
+
+fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
+    let failed = |error| unreadable(parquet_error(error).at(&input.label));
+    let footer = ArrowReaderMetadata::load(&input.open_file()?, ArrowReaderOptions::new()).map_err(failed)?;
+    let leaves = footer.parquet_schema().columns();
+    if leaves.iter().all(|leaf| leaf.physical_type() != PhysicalType::INT96) {
+        return Ok(footer);
+    }
+    // The reader's default for INT96 is nanoseconds, which wrap around for dates such as 9999-12-31.
+    let mut leaves = leaves.iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);
+    let fields = footer.schema().fields().iter().map(|field| in_microseconds(field, &mut leaves));
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+    ArrowReaderMetadata::try_new(footer.metadata().clone(), options).map_err(failed)
+}
+
+/// The field with microseconds for each leaf that `is_int96` says so of, in order.
+fn in_microseconds(field: &arrow_schema::Field, is_int96: &mut dyn Iterator<Item = bool>) -> arrow_schema::FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| in_microseconds(field, is_int96)).collect())
+        }
+        DataType::List(item) => DataType::List(in_microseconds(item, is_int96)),
+        DataType::LargeList(item) => DataType::LargeList(in_microseconds(item, is_int96)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(in_microseconds(item, is_int96), *size),
+        DataType::Map(entries, sorted) => DataType::Map(in_microseconds(entries, is_int96), *sorted),
+        leaf => match (is_int96.next(), leaf) {
+            (Some(true), DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            _ => leaf.clone(),
+        },
+    };
+    Arc::new(field.clone().with_data_type(data_type))
+}
+
+fn open_arrow(input: &Input) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let (mut file, mut magic) = (BufReader::new(input.open_file()?), Vec::new());
+    file.by_ref().take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).at(&input.label)?;
+    let reader: Result<Box<dyn RecordBatchReader + Send>, _> = if magic == b"ARROW1" {
+        FileReader::try_new(file, None).map(|reader| Box::new(reader) as _)
+    } else {
+        StreamReader::try_new(file, None).map(|reader| Box::new(reader) as _)
+    };
+    reader.at(&input.label).map_err(unreadable)
+}
+
+/// Adds a file's columns to the table, widening those that it already has.
+fn unite(table: &mut Table, schema: &SchemaRef) -> Result<Vec<(usize, Type)>> {
+    let own = names::distinct(schema.fields().iter().map(|field| field.name().clone()));
+    let pairs = names::pair(&own, &table.column_names());
+    let mut columns = Vec::new();
+    for ((name, field), pair) in own.into_iter().zip(schema.fields()).zip(pairs) {
+        let (ty, untyped) = (type_of(field), field.data_type().is_null());
+        match pair.map(|position| &mut table.columns[position]) {
+            None => table.columns.push(Column { untyped, ..Column::new(name, ty.clone()) }),
+            Some(column) if column.untyped => (column.ty, column.untyped) = (ty.clone(), untyped),
+            Some(column) if !untyped => column.ty = common_type(&column.ty, &ty),
+            Some(_) => {}
+        }
+        columns.push((pair.unwrap_or(table.columns.len() - 1), ty));
+    }
+    limits::check_columns(table.columns.len())?;
+    Ok(columns)
+}
+
+/// A type for a column that two files give different types. Each value is still checked as it is converted.
+fn common_type(a: &Type, b: &Type) -> Type {
+    let is_small_integer = |ty: &Type| ty.integer_range().is_some() && *ty != Type::UINT64;
+    let suits_double = |ty: &Type| is_small_integer(ty) || matches!(ty, Type::Float32 | Type::Float64);
+    match (a, b) {
+        _ if a == b => a.clone(),
+        _ if is_small_integer(a) && is_small_integer(b) => Type::INT64,
+        _ if suits_double(a) && suits_double(b) => Type::Float64,
+        _ if a.is_number() && b.is_number() => Type::Numeric,
+        _ if a.with_second_digits(0) == b.with_second_digits(0) => {
+            a.with_second_digits(a.second_digits().max(b.second_digits()).unwrap_or(6))
+        }
+        (Type::Nested(_) | Type::Json, Type::Nested(_) | Type::Json) => Type::Json,
+        _ => Type::Text,
+    }
+}
+
+impl Source for ColumnarSource {
+    fn table(&self) -> Table {
+        self.table.clone()
+    }
+
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        let mut table = self.table();
+        for (index, column) in table.columns.iter_mut().enumerate() {
+            let stays_nested =
+                wishes.column(index).map_or(wishes.delivery == Delivery::Nested, |wish| wish.ty == column.ty);
+            if matches!(column.ty, Type::Nested(_)) && !stays_nested {
+                column.ty = Type::Json;
+            }
+            column.untyped = false;
+        }
+        self.types = table.columns.iter().map(|column| column.ty.clone()).collect();
+        Ok(table)
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        let parts = self.inputs.all.iter().zip(&self.files).flat_map(|(input, file)| {
+            let ranges: Vec<_> = match &file.groups {
+                Some(groups) => (0..groups.len() as i128).map(|group| Some(group..group + 1)).collect(),
+                None => vec![None],
+            };
+            ranges.into_iter().map(|range| Part { object: input.label.to_string(), range })
+        });
+        Ok(parts.collect())
+    }
+
+    fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        let file = self.inputs.position(part)?;
+        let input = &self.inputs.all[file];
+        let (reader, mut rows_before) = match (&part.range, &self.files[file].groups) {
+            (Some(range), Some(groups)) => {
+                let group = range.start as usize;
+                (self.open_group(file, group).at(&input.label)?, groups.iter().take(group).sum::<u64>())
+            }
+            _ => (open_arrow(input)?, 0),
+        };
+        let chunk_bytes = self.chunk_bytes;
+        let pieces = reader.flat_map(move |rows| match rows {
+            Ok(rows) => pieces(&rows, chunk_bytes).map(Ok).collect(),
+            Err(error) => vec![Err(unreadable(Error::from(error).at(&input.label)))],
+        });
+        Ok(Box::new(pieces.map(move |rows| {
+            let rows = rows?;
+            let places = Places::rows(input.label.clone(), rows_before + 1);
+            rows_before += rows.num_rows() as u64;
+            Ok(Box::new(RowsChunk { source: self, file, rows, places }) as Box<dyn Chunk>)
+        })))
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.files.iter().map(|file| Some(file.groups.as_ref()?.iter().sum::<u64>())).sum()
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        self.inputs.details().into_iter().chain(self.weight().map(|rows| ("rows", rows.to_string()))).collect()
+    }
+}
+
+/// An Arrow file may hold all its rows in one batch.
+fn pieces(rows: &RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch> {
+    let size = Batch::new(rows.columns().to_vec(), rows.num_rows(), Places::default()).bytes();
+    let step = rows.num_rows().div_ceil((size / (2 * bytes)).max(1)).max(1);
+    (0..rows.num_rows()).step_by(step).map(move |start| rows.slice(start, step.min(rows.num_rows() - start)))
+}
+
+struct RowsChunk<'s> {
+    source: &'s ColumnarSource,
+    file: usize,
+    rows: RecordBatch,
+    places: Places,
+}
+
+impl Chunk for RowsChunk<'_> {
+    fn weight(&self) -> u64 {
+        self.rows.num_rows() as u64
+    }
+
+    fn decode(self: Box<Self>) -> Result<Batch> {
+        let (source, count) = (self.source, self.rows.num_rows());
+        let (mut columns, mut misfits) = (vec![None; source.types.len()], Vec::new());
+        for (array, (position, own)) in self.rows.columns().iter().zip(&source.files[self.file].columns) {
+            let wanted = Column::new(&source.table.columns[*position].name, source.types[*position].clone());
+            let stored = match own {
+                _ if array.data_type().is_null() => continue,
+                Type::Nested(_) if *own != wanted.ty => nested::to_json(array).map(|json| (json, &Type::Json)),
+                _ => into_storage(array, own).map(|stored| (stored, own)),
+            };
+            let (stored, ty) = stored.at(format_args!("{}, column {}", self.places.origin(), wanted.name))?;
+            columns[*position] = Some(Conversion::new(ty, &wanted).apply(&stored, *position, &mut misfits)?);
+        }
+        let columns = columns.into_iter().zip(&source.types);
+        let columns = columns.map(|(array, ty)| array.unwrap_or_else(|| new_null_array(&ty.storage(), count)));
+        Ok(Batch { misfits, ..Batch::new(columns.collect(), count, self.places) })
+    }
+}

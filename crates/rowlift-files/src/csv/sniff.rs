@@ -1,0 +1,215 @@
+//! Works out from a file's first rows how it is separated and where its header is.
+
+use rowlift_core::values::{Conventions, Guess};
+use rowlift_core::{Error, Result, names};
+
+use super::tokenizer::{Dialect, Tokenizer};
+use crate::read::blocks::Boundaries;
+use crate::read::transcode::ENCODING_FIX;
+use crate::{FileOptions, Format, limits};
+
+pub struct Head {
+    pub dialect: Dialect,
+    /// One for each field of a row. Names are empty only for fields at the end that have shown no value.
+    pub names: Vec<String>,
+    /// The header's cells as they are written, to recognise it when it comes again.
+    pub header: Vec<Vec<u8>>,
+    pub data_start: usize,
+    pub title_lines: u64,
+}
+
+/// In the order in which a tie is settled: a comma is the likeliest to be part of a value.
+const DELIMITERS: [u8; 4] = *b"\t;,|";
+const SAMPLE_ROWS: usize = 200;
+const MAX_TITLE_ROWS: usize = 30;
+
+struct Line {
+    cells: Vec<Vec<u8>>,
+    start: usize,
+    next: usize,
+    number: u64,
+    sound: bool,
+    /// Every delimiter has a space after it.
+    padded: bool,
+}
+
+impl Line {
+    /// The cells up to the last one that has a value.
+    fn extent(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+/// Returns nothing if `text` ends before the header does and is not the whole file.
+pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) -> Result<Option<Head>> {
+    let carriage_returns_only = format == Format::Xlsx || (text.contains(&b'\r') && !text.contains(&b'\n'));
+    let usual = if format == Format::Tsv { b'\t' } else { b',' };
+    let mut dialect = Dialect {
+        delimiter: usual,
+        quotes: !options.no_quotes,
+        padded: false,
+        line_end: if carriage_returns_only { b'\r' } else { b'\n' },
+    };
+    let mut start = 0;
+    if let Some(last) = options.skip.and_then(|lines| lines.checked_sub(1)) {
+        match memchr::memchr_iter(dialect.line_end, text).nth(last) {
+            Some(end) => start = end + 1,
+            None if whole => start = text.len(),
+            None => return Ok(None),
+        }
+    }
+    let mut stated = if format == Format::Xlsx { Some(usual) } else { options.delimiter };
+    if let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = text[start..] {
+        stated = stated.or(Some(delimiter).filter(|delimiter| delimiter.is_ascii() && !b"\"\r\n".contains(delimiter)));
+        start += 6 + text[start + 5..].starts_with(b"\r\n") as usize;
+    }
+    let sample = |dialect| lines(&text[start..], whole, dialect);
+    dialect.delimiter =
+        stated.unwrap_or_else(|| choose_delimiter(usual, |delimiter| sample(Dialect { delimiter, ..dialect })));
+    let padded = sample(Dialect { padded: true, ..dialect });
+    let width = usual_width(&padded).0;
+    let mut full = padded.iter().filter(|line| line.cells.len() == width).peekable();
+    dialect.padded = width > 1 && full.peek().is_some() && full.all(|line| line.padded);
+    let lines = if dialect.padded { padded } else { sample(dialect) };
+
+    let Some(first) =
+        lines.iter().position(|line| line.extent() > 0).or((options.no_header && !lines.is_empty()).then_some(0))
+    else {
+        let empty = Head { dialect, names: Vec::new(), header: Vec::new(), data_start: text.len(), title_lines: 0 };
+        return Ok(whole.then_some(empty));
+    };
+    let automatic = options.skip.is_none() && !options.no_header;
+    let header = if automatic {
+        first + find_header(&lines[first..], stated.is_some() || dialect.delimiter == usual)?
+    } else {
+        first
+    };
+    let (line, below) = (&lines[header], &lines[header + 1..]);
+    limits::check_columns(line.cells.len())?;
+    let title_lines = if header > first { line.number } else { 0 };
+    if options.no_header {
+        let names = names::distinct(vec![String::new(); line.cells.len()]);
+        let data_start = start + if names.len() == 1 { 0 } else { line.start };
+        return Ok(Some(Head { dialect, names, header: Vec::new(), data_start, title_lines }));
+    }
+    let names = column_names(line, below)?;
+    Ok(Some(Head {
+        dialect,
+        names,
+        header: line.cells.clone(),
+        data_start: (start + line.next).min(text.len()),
+        title_lines,
+    }))
+}
+
+fn lines(text: &[u8], whole: bool, dialect: Dialect) -> Vec<Line> {
+    let text = if whole { text } else { &text[..dialect.last_boundary(text).unwrap_or(0)] };
+    let (mut tokenizer, mut spans, mut scratch) = (Tokenizer::new(text, dialect), Vec::new(), Vec::new());
+    let (mut lines, mut filled) = (Vec::new(), 0);
+    while filled < SAMPLE_ROWS
+        && let Some(row) = tokenizer.next_row(&mut spans)
+    {
+        let pads = memchr::memmem::find_iter(&text[row.start..row.end], &[dialect.delimiter, b' ']).count();
+        let padded = pads + 1 >= spans.len();
+        let cells = spans.drain(..).take(limits::COLUMNS + 1).map(|span| span.value(text, &mut scratch).to_vec());
+        let (next, sound) = (tokenizer.position, row.fault.is_none());
+        let line = Line { cells: cells.collect(), start: row.start, next, number: row.line, sound, padded };
+        filled += (line.extent() > 0) as usize;
+        // One blank line says as much as many.
+        if line.extent() > 0 || lines.last().is_none_or(|last: &Line| last.extent() > 0) {
+            lines.push(line);
+        }
+    }
+    lines
+}
+
+/// The commonest count of fields, the greater of two that tie, and how many lines have it.
+fn usual_width(lines: &[Line]) -> (usize, usize) {
+    let mut widths: Vec<usize> =
+        lines.iter().filter(|line| line.sound && line.extent() > 0).map(|line| line.cells.len()).collect();
+    widths.sort_unstable();
+    // Short files may have more lines of title than of data.
+    let has_fields = widths.last().is_some_and(|&widest| widest > 1) && widths.len() < MAX_TITLE_ROWS;
+    let runs = widths.chunk_by(|a, b| a == b).filter(|run| !has_fields || run[0] > 1);
+    runs.map(|run| (run[0], run.len())).max_by_key(|&(width, count)| (count, width)).unwrap_or((1, 0))
+}
+
+/// The delimiter that gives the most lines one width, provided that the lines from some point on all have it or
+/// that the first line does.
+fn choose_delimiter(usual: u8, sample: impl Fn(u8) -> Vec<Line>) -> u8 {
+    let score = |delimiter: u8| {
+        let mut lines = sample(delimiter);
+        lines.retain(|line| line.extent() > 0);
+        let (width, count) = usual_width(&lines);
+        let first = lines.iter().position(|line| line.cells.len() == width).filter(|_| width > 1)?;
+        let rest_agrees = count > 1 && count * 10 >= (lines.len() - first) * 9;
+        (first == 0 || rest_agrees).then_some(count)
+    };
+    let scored = DELIMITERS.into_iter().rev().filter_map(|delimiter| Some((score(delimiter)?, delimiter)));
+    scored.max_by_key(|&(count, _)| count).map_or(usual, |(_, delimiter)| delimiter)
+}
+
+fn is_text(cell: &[u8]) -> bool {
+    let mut guess = Guess::default();
+    guess.observe(cell, &Conventions::default());
+    guess.is_text() || guess.is_empty()
+}
+
+/// The header's position. Lines are passed over only if they cannot be a header themselves.
+fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
+    let width = usual_width(lines).0;
+    let could_head = |line: &Line| line.cells.len() == width && line.extent() > 1 && is_text(&line.cells[0]);
+    for (position, line) in lines.iter().enumerate().take(MAX_TITLE_ROWS).skip(1).filter(|(_, line)| could_head(line)) {
+        let above = &lines[..position];
+        let is_comment = |other: &Line| other.cells[0].starts_with(b"#") && other.cells.len() != width;
+        let after_gap = above[position - 1].extent() == 0
+            && above.iter().all(|other| other.extent() < line.extent() || is_comment(other));
+        // In a file of two columns, `name,` may be a header whose second name is missing.
+        let is_title = |other: &Line| other.extent() <= 1 && (other.cells.len() != width || width > 2);
+        if after_gap {
+            return Ok(position);
+        }
+        if above.iter().all(|other| is_title(other) || is_comment(other)) {
+            let names_only = line.cells.iter().all(|cell| is_text(cell));
+            let values_below = lines[position + 1..].iter().flat_map(|line| &line.cells).any(|cell| !is_text(cell));
+            if (names_only && values_below) || above.iter().all(is_comment) {
+                return Ok(position);
+            }
+            let delimiter = if delimiter_is_certain { "" } else { ", or --delimiter , if the file has one column" };
+            return Err(Error::new(format!(
+                "line {} has one field and line {} has {width}, so either could be the header",
+                lines[0].number + 1,
+                line.number + 1
+            ))
+            .fix(format!(
+                "add --skip {} if the first is a title{delimiter}; --skip 0 makes it the header",
+                line.number
+            )));
+        }
+    }
+    Ok(0)
+}
+
+fn column_names(header: &Line, below: &[Line]) -> Result<Vec<String>> {
+    let place = format!("line {}", header.number + 1);
+    if !header.sound {
+        return Err(Error::new("the header has a misplaced quote").at(place).fix("correct it, or add --no-quotes"));
+    }
+    let mut names = Vec::new();
+    for cell in &header.cells {
+        let name = str::from_utf8(cell).ok().filter(|name| !name.contains('\0'));
+        let name = name.ok_or_else(|| Error::new("the header is not UTF-8 text").at(&place).fix(ENCODING_FIX))?;
+        names.push(name.trim().to_string());
+    }
+    // A separator at the end of each line, on the header, the rows or both, makes no column.
+    let below: Vec<&Line> = below.iter().filter(|line| line.extent() > 0).collect();
+    let filled = below.iter().map(|line| line.extent()).chain([header.extent()]).max().unwrap_or(0);
+    let width = below.first().map_or(names.len(), |line| line.cells.len());
+    if filled <= names.len().min(width) && below.iter().all(|line| line.cells.len() == width) {
+        names.resize(width, String::new());
+    }
+    let spare = names.len().saturating_sub(filled);
+    let mut names = names::distinct(names.into_iter().take(filled));
+    names.resize(names.len() + spare, String::new());
+    Ok(names)
+}

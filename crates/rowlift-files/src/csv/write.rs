@@ -1,0 +1,87 @@
+use rowlift_core::values::time::Notation;
+use rowlift_core::values::{Speller, Texts};
+use rowlift_core::{Batch, Column};
+
+use crate::FileOptions;
+use crate::write::text::RowEncoding;
+
+pub struct CsvEncoding {
+    columns: Vec<Column>,
+    delimiter: u8,
+    with_header: bool,
+    null: Vec<u8>,
+}
+
+impl CsvEncoding {
+    pub fn new(columns: &[Column], delimiter: u8, options: &FileOptions) -> Self {
+        let null = options.null.clone().unwrap_or_default().into_bytes();
+        Self { columns: columns.to_vec(), delimiter, with_header: !options.no_header, null }
+    }
+
+    /// With one column, a reader that detects the separator could take any of them for it.
+    fn has_special(&self, text: &[u8], any_separator: bool) -> bool {
+        let is_special = |byte: u8| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
+        text.iter().fold(false, |found, &byte| found | is_special(byte))
+            || (any_separator && text.iter().any(|byte| b",;\t|".contains(byte)))
+    }
+
+    #[inline]
+    fn write_text(&self, text: &[u8], may_be_special: bool, out: &mut Vec<u8>) {
+        // Quotes keep empty text apart from NULL, and a leading space apart from padding.
+        let is_bare = text.first().is_some_and(|&first| first > b' ' && first != 0xEF) && text != self.null;
+        if is_bare && !(may_be_special && self.has_special(text, self.columns.len() == 1)) {
+            out.extend_from_slice(text);
+        } else {
+            write_quoted(text, out);
+        }
+    }
+}
+
+pub fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    while let Some(quote) = memchr::memchr(b'"', text) {
+        out.extend_from_slice(&text[..=quote]);
+        out.push(b'"');
+        text = &text[quote + 1..];
+    }
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+impl RowEncoding for CsvEncoding {
+    fn header(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for column in self.columns.iter().filter(|_| self.with_header) {
+            if self.has_special(column.name.as_bytes(), true) {
+                write_quoted(column.name.as_bytes(), &mut out);
+            } else {
+                self.write_text(column.name.as_bytes(), false, &mut out);
+            }
+            out.push(self.delimiter);
+        }
+        out.last_mut().into_iter().for_each(|last| *last = b'\n');
+        out
+    }
+
+    fn write_rows(&self, batch: &Batch, out: &mut Vec<u8>) {
+        let spellers = batch.columns.iter().zip(&self.columns).map(|(array, column)| {
+            let speller = Speller::new(array, &column.ty, Notation::ISO);
+            let special = |texts: Texts<'_>| self.has_special(texts.all(), self.columns.len() == 1);
+            (speller, speller.texts().map(|texts| (texts, special(texts))))
+        });
+        let spellers: Vec<_> = spellers.collect();
+        let numbers_are_safe = b",;\t|".contains(&self.delimiter) && self.null.is_empty();
+        for row in 0..batch.rows {
+            for (speller, texts) in &spellers {
+                match texts {
+                    _ if speller.cells.is_null(row) => out.extend(&self.null),
+                    Some((texts, may_be_special)) => self.write_text(texts.get(row), *may_be_special, out),
+                    None if numbers_are_safe => speller.write(row, out),
+                    None => self.write_text(speller.to_text(row).unwrap_or_default().as_bytes(), true, out),
+                }
+                out.push(self.delimiter);
+            }
+            out.last_mut().into_iter().for_each(|last| *last = b'\n');
+        }
+    }
+}

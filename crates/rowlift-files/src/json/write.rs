@@ -1,0 +1,69 @@
+use rowlift_core::values::json::{JsonSpeller, write_string};
+use rowlift_core::{Batch, Column};
+
+use crate::write::text::RowEncoding;
+
+/// One object on each line, alone or inside an array.
+pub struct JsonEncoding {
+    columns: Vec<Column>,
+    keys: Vec<Key>,
+    in_array: bool,
+}
+
+/// What precedes a value, such as `,"name":`.
+struct Key {
+    /// Padded to whole blocks, because copying a fixed size needs no call.
+    blocks: Vec<[u8; 32]>,
+    padding: usize,
+}
+
+impl JsonEncoding {
+    pub fn lines(columns: &[Column]) -> Self {
+        let key = |(index, column): (usize, &Column)| {
+            let mut text = vec![if index == 0 { b'{' } else { b',' }];
+            write_string(column.name.as_bytes(), &mut text);
+            text.push(b':');
+            let padding = text.len().next_multiple_of(32) - text.len();
+            text.resize(text.len() + padding, 0);
+            Key { blocks: text.as_chunks().0.to_vec(), padding }
+        };
+        Self { columns: columns.to_vec(), keys: columns.iter().enumerate().map(key).collect(), in_array: false }
+    }
+
+    pub fn array(columns: &[Column]) -> Self {
+        Self { in_array: true, ..Self::lines(columns) }
+    }
+}
+
+impl RowEncoding for JsonEncoding {
+    fn write_rows(&self, batch: &Batch, out: &mut Vec<u8>) {
+        let spellers =
+            batch.columns.iter().zip(&self.columns).map(|(array, column)| JsonSpeller::new(array, &column.ty));
+        let spellers: Vec<_> = spellers.collect();
+        for row in 0..batch.rows {
+            if self.in_array {
+                out.extend_from_slice(if row == 0 { b"\n" } else { b",\n" });
+            }
+            out.extend(spellers.is_empty().then_some(b'{'));
+            for (key, speller) in self.keys.iter().zip(&spellers) {
+                key.blocks.iter().for_each(|block| out.extend_from_slice(block));
+                out.truncate(out.len() - key.padding);
+                speller.write(row, out);
+            }
+            out.push(b'}');
+            out.extend((!self.in_array).then_some(b'\n'));
+        }
+    }
+
+    fn header(&self) -> Vec<u8> {
+        if self.in_array { b"[".into() } else { Vec::new() }
+    }
+
+    fn joint(&self) -> &'static [u8] {
+        if self.in_array { b"," } else { b"" }
+    }
+
+    fn footer(&self) -> &'static [u8] {
+        if self.in_array { b"\n]\n" } else { b"" }
+    }
+}

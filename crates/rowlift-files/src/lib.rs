@@ -1,0 +1,41 @@
+//! Files as sources and sinks: a module for each format, over shared code that reads and writes any of them.
+
+mod columnar;
+mod compression;
+mod csv;
+mod format;
+mod json;
+mod manifest;
+mod options;
+mod read;
+mod table_display;
+mod write;
+mod xlsx;
+mod yaml;
+
+pub use format::{FileKind, Format};
+pub use options::{FileOptions, Location};
+pub use read::{open_each, open_source};
+pub use table_display::draw_table;
+pub use write::{open_sink, spoil_stdout};
+
+/// What a failed command writes last to a pipe. No format parses it, and the next Rowlift command knows it.
+const FAILURE_MARK: &[u8] = b"\n\"\0rowlift failed: this output is incomplete\n";
+
+/// Limits on input, which bound the memory that any file can claim.
+mod limits {
+    pub const ROW_BYTES: usize = 64 << 20;
+    pub const COLUMNS: usize = 20_000;
+    pub const NESTING: usize = 200;
+    pub const WORKBOOK_BYTES: u64 = 4 << 30;
+    /// A workbook's shared strings and styles are held in memory.
+    pub const WORKBOOK_TABLE_BYTES: u64 = 256 << 20;
+
+    pub fn check_columns(count: usize) -> rowlift_core::Result<()> {
+        if count > COLUMNS {
+            return Err(rowlift_core::Error::new(format!("there are more than {COLUMNS} columns, which is the limit"))
+                .fix("check the separator and line ends; data used as JSON keys belongs under one nested key"));
+        }
+        Ok(())
+    }
+}

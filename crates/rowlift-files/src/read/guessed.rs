@@ -1,0 +1,286 @@
+//! The source for formats that do not state their columns or types.
+//!
+//! It guesses from the first rows and reads on that guess. A cell that contradicts it ends the attempt; a survey of
+//! everything then settles the matter, so a load starts at most twice.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rowlift_core::pump::{self, Feed, Shape};
+use rowlift_core::values::{CellRule, Conventions, Guess, Style};
+use rowlift_core::{
+    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Wishes,
+};
+
+use super::blocks::{Block, Blocks, Boundaries};
+use super::input::{Input, Inputs};
+use crate::limits;
+
+/// What differs between the formats.
+pub trait Reading: Send + Sync {
+    /// What the start of one file tells about all of it.
+    type Layout: Boundaries + Send + Sync;
+
+    /// Reads past what precedes the rows.
+    fn open(&self, input: &Input) -> Result<(Self::Layout, Blocks)>;
+
+    /// Adds a block's columns and cells to the evidence, and returns its count of rows.
+    fn observe(&self, layout: &Self::Layout, block: Block, evidence: &mut Evidence) -> Result<u64>;
+
+    fn conventions(&self, layout: &Self::Layout) -> Conventions;
+
+    fn rule(&self, column: &Seen, wish: Option<&Column>, context: &RuleContext) -> Result<CellRule>;
+
+    fn decode(&self, layout: &Self::Layout, block: Block, settled: &Settled) -> Result<Batch>;
+
+    fn describe(&self, layout: &Self::Layout) -> Description;
+}
+
+#[derive(Default)]
+pub struct Description {
+    pub details: Vec<(&'static str, String)>,
+    pub skipped: Vec<String>,
+    pub unnamed: bool,
+}
+
+/// What the cells of one column have shown.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub name: String,
+    pub guess: Guess,
+    /// Kinds of value, as bits that the format defines.
+    pub kinds: u8,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub columns: Vec<Seen>,
+    positions: HashMap<String, usize>,
+    /// The bytes of the shortest row, where a row may leave columns out.
+    pub shortest_row: Option<usize>,
+    /// A file's header gave these names, so they match others ignoring case and outer spaces.
+    pub from_header: bool,
+}
+
+impl Evidence {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    /// The position of the column with exactly this name, which is added if it is new.
+    pub fn column(&mut self, name: &str) -> Result<usize> {
+        if let Some(position) = self.position(name) {
+            return Ok(position);
+        }
+        limits::check_columns(self.columns.len() + 1)?;
+        self.positions.insert(name.into(), self.columns.len());
+        self.columns.push(Seen { name: name.into(), guess: Guess::default(), kinds: 0 });
+        Ok(self.columns.len() - 1)
+    }
+
+    /// For each name of a header, its column.
+    pub fn pair(&self, names: &[impl AsRef<str>]) -> Vec<Option<usize>> {
+        let exact: Vec<_> = names.iter().map(|name| self.position(name.as_ref())).collect();
+        if exact.contains(&None) {
+            let known: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
+            return rowlift_core::names::pair(names, &known);
+        }
+        exact
+    }
+
+    fn merge(&mut self, other: Evidence) -> Result<()> {
+        let names: Vec<&str> = other.columns.iter().map(|column| column.name.as_str()).collect();
+        let pairs = if other.from_header { self.pair(&names) } else { vec![None; names.len()] };
+        for (theirs, pair) in other.columns.iter().zip(pairs) {
+            let position = pair.map_or_else(|| self.column(&theirs.name), Ok)?;
+            self.columns[position].guess.merge(&theirs.guess);
+            self.columns[position].kinds |= theirs.kinds;
+        }
+        self.shortest_row = self.shortest_row.into_iter().chain(other.shortest_row).min();
+        Ok(())
+    }
+}
+
+pub struct RuleContext<'a> {
+    pub wishes: &'a Wishes,
+    pub conventions: &'a Conventions,
+    pub file: Style,
+    /// The evidence covers every row.
+    pub complete: bool,
+}
+
+/// The columns and how to read each.
+#[derive(Default)]
+pub struct Settled {
+    pub evidence: Evidence,
+    pub rules: Vec<CellRule>,
+    pub wishes: Wishes,
+}
+
+pub fn misguess(origin: &str) -> Error {
+    Error::of(ErrorKind::Misguess, format!("{origin} changed while it was being read"))
+        .fix("run again when it is whole")
+}
+
+pub struct GuessedSource<R: Reading> {
+    reading: R,
+    name: TableName,
+    inputs: Inputs,
+    options: ReadOptions,
+    /// The first file that has anything in it.
+    first: Arc<R::Layout>,
+    settled: Settled,
+    complete: bool,
+}
+
+impl<R: Reading> GuessedSource<R> {
+    const SAMPLE_BYTES: usize = 1 << 20;
+
+    pub fn open(reading: R, name: TableName, inputs: Inputs, options: &ReadOptions) -> Result<Self> {
+        let (mut evidence, mut first) = (Evidence::default(), None);
+        let (mut budget, mut complete) = (Self::SAMPLE_BYTES, true);
+        for input in &inputs.all {
+            if budget == 0 {
+                complete = false;
+                break;
+            }
+            let (layout, mut blocks) = reading.open(input)?;
+            let was_empty = evidence.columns.is_empty();
+            while let Some(block) = blocks.next(&layout, Self::SAMPLE_BYTES)? {
+                let is_last = block.is_last;
+                budget = budget.saturating_sub(block.text.len().max(4096));
+                let mut found = Evidence::default();
+                reading.observe(&layout, block, &mut found).at(&input.label)?;
+                evidence.merge(found).at(&input.label)?;
+                if evidence.columns.is_empty() {
+                    budget = Self::SAMPLE_BYTES;
+                } else if !is_last {
+                    (budget, complete) = (0, false);
+                    break;
+                }
+            }
+            if was_empty {
+                first = Some(Arc::new(layout));
+            }
+        }
+        let first = first.expect("a listing is never empty");
+        let settled = Settled { evidence, ..Settled::default() };
+        Ok(Self { reading, name, inputs, options: options.clone(), first, settled, complete })
+    }
+
+    /// Sparse rows take far more room as columns than as text, so their blocks are smaller.
+    fn block_bytes(&self) -> usize {
+        let evidence = &self.settled.evidence;
+        let most_rows = self.options.chunk_bytes * 2 / evidence.columns.len().max(1);
+        let sparse = evidence.shortest_row.map_or(usize::MAX, |shortest| (most_rows * shortest).max(256));
+        self.options.chunk_bytes.min(sparse)
+    }
+
+    fn blocks(&self, input: usize) -> Result<Chunks<'_, TextChunk<'_, R>>> {
+        let (layout, mut blocks) = self.reading.open(&self.inputs.all[input])?;
+        let (layout, bytes) = (Arc::new(layout), self.block_bytes());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let block = blocks.next(&*layout, bytes).transpose()?;
+            Some(block.map(|block| TextChunk { source: self, input, layout: layout.clone(), block }))
+        })))
+    }
+
+    fn table_with(&self, column: impl Fn(usize, &Seen) -> Column) -> Table {
+        let Description { skipped, unnamed, .. } = self.reading.describe(&self.first);
+        let columns = self.settled.evidence.columns.iter().enumerate().map(|(index, seen)| column(index, seen));
+        Table { skipped, unnamed, ..Table::new(self.name.clone(), columns.collect()) }
+    }
+}
+
+impl<R: Reading> Source for GuessedSource<R> {
+    fn table(&self) -> Table {
+        self.table_with(|_, seen| Column::new(&seen.name, seen.guess.ty(Style::default())))
+    }
+
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        let columns = &self.settled.evidence.columns;
+        let context = RuleContext {
+            wishes,
+            conventions: &self.reading.conventions(&self.first),
+            file: Style::shared(columns.iter().map(|column| &column.guess)),
+            complete: self.complete,
+        };
+        let rule = |(index, column): (usize, &Seen)| {
+            self.reading.rule(column, wishes.column(index), &context).map_err(|doubt| {
+                let doubt = doubt.at(format_args!("{}, column {}", self.inputs.all[0].label, column.name));
+                // A later row may end the doubt.
+                if self.complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
+            })
+        };
+        self.settled.rules = columns.iter().enumerate().map(rule).collect::<Result<_>>()?;
+        self.settled.wishes = wishes.clone();
+        Ok(self.table_with(|index, seen| Column::new(&seen.name, self.settled.rules[index].ty.clone())))
+    }
+
+    fn survey(&mut self) -> Result<()> {
+        if self.complete {
+            return Ok(());
+        }
+        // Evidence is merged in the input's order, so that columns come in the same order for any count of jobs.
+        let merged = rowlift_core::InOrder::new(self.settled.evidence.clone(), 64);
+        let rows = AtomicU64::new(0);
+        let work = |feed: &mut Feed<TextChunk<R>>| {
+            while let Some((sequence, chunk)) = feed.take()? {
+                let label = &self.inputs.all[chunk.input].label;
+                let mut found = Evidence::default();
+                let count = self.reading.observe(&chunk.layout, chunk.block, &mut found).at(label)?;
+                merged.push(sequence, found, 1, Evidence::merge)?;
+                // The load may cut its blocks elsewhere, and decodes all of its last one.
+                let enough = self.options.limit.map(|limit| limit + self.options.chunk_bytes as u64);
+                if enough.is_some_and(|enough| rows.fetch_add(count, Ordering::Relaxed) >= enough) {
+                    feed.stop();
+                }
+            }
+            Ok(())
+        };
+        let shape = Shape { parts: self.inputs.all.len(), workers: self.options.jobs, open_parts: 1 };
+        pump::run(shape, &|input| self.blocks(input), &work, &|| merged.abandon())?;
+        self.settled.evidence = merged.into_consumer();
+        self.complete = true;
+        Ok(())
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        Ok(self.inputs.all.iter().map(|input| Part { object: input.label.to_string(), range: None }).collect())
+    }
+
+    fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        let chunks = self.blocks(self.inputs.position(part)?)?;
+        Ok(Box::new(chunks.map(|chunk| Ok(Box::new(chunk?) as Box<dyn Chunk>))))
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.inputs.size()
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        [self.inputs.details(), self.reading.describe(&self.first).details].concat()
+    }
+}
+
+struct TextChunk<'s, R: Reading> {
+    source: &'s GuessedSource<R>,
+    input: usize,
+    layout: Arc<R::Layout>,
+    block: Block,
+}
+
+impl<R: Reading> Chunk for TextChunk<'_, R> {
+    fn weight(&self) -> u64 {
+        self.block.weight
+    }
+
+    fn decode(self: Box<Self>) -> Result<Batch> {
+        self.source.reading.decode(&self.layout, self.block, &self.source.settled)
+    }
+}

@@ -1,0 +1,151 @@
+//! Turns paths, globs and folders into lists of files.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use rowlift_core::{At, Error, Result, names};
+
+use super::input::Input;
+use crate::manifest::{self, Manifest, PartitionColumn};
+use crate::{FileKind, FileOptions, Location, xlsx};
+
+pub struct Listing {
+    /// The name that a table made from these files gets.
+    pub name: String,
+    /// Never empty.
+    pub inputs: Vec<Input>,
+    pub partitions: Vec<PartitionColumn>,
+}
+
+pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
+    let mut listing = Listing { name: table_name(&locations[0]), inputs: Vec::new(), partitions: Vec::new() };
+    for location in locations {
+        if location.is_standard_stream() {
+            listing.inputs.push(Input::stdin(options.kind)?);
+            continue;
+        }
+        let root = fixed_start(&location.path);
+        for path in expand(&location.path)? {
+            let (files, root) = if path.is_dir() {
+                let manifest = Manifest::read(&path)?;
+                let files = match manifest {
+                    Some(manifest) => {
+                        listing.partitions = manifest.partitions;
+                        manifest.files.iter().map(|entry| path.join(&entry.path)).collect()
+                    }
+                    None => data_files(&path, options.kind)?,
+                };
+                (files, if path == location.path { &path } else { &root })
+            } else {
+                (vec![path], &root)
+            };
+            for file in files {
+                listing.inputs.push(Input::file(&file, root, location.sheet.clone(), options.kind)?);
+            }
+        }
+    }
+    // Patterns that overlap must not load a file twice.
+    let mut seen = HashSet::new();
+    listing.inputs.retain(|input| seen.insert(input.label.clone()));
+    if listing.inputs.is_empty() {
+        return Err(Error::new(format!("{} holds no file of a known format", locations[0].path.display()))
+            .fix("check the path, or name the files' format with --from"));
+    }
+    Ok(listing)
+}
+
+/// One location for each table that the given ones stand for.
+pub fn tables(locations: &[Location], options: &FileOptions) -> Result<Vec<Location>> {
+    let mut tables = Vec::new();
+    for location in locations {
+        if location.is_standard_stream() {
+            tables.push(location.clone());
+            continue;
+        }
+        for path in expand(&location.path)? {
+            if let Some(pattern) = location.sheet.as_ref().filter(|sheet| sheet.contains('*')) {
+                let sheets = xlsx::visible_sheets(&path)?.into_iter();
+                let sheets = sheets.filter(|sheet| names::fits_pattern(pattern, sheet));
+                tables.extend(sheets.map(|sheet| Location { path: path.clone(), sheet: Some(sheet) }));
+            } else if path == location.path && path.is_dir() && !path.join(manifest::NAME).exists() {
+                let is_table = |path: &PathBuf| path.is_dir() || FileKind::of_path(path, options.kind).is_some();
+                tables.extend(entries(&path)?.into_iter().filter(is_table).map(|path| Location { path, sheet: None }));
+            } else {
+                tables.push(Location { path, sheet: location.sheet.clone() });
+            }
+        }
+    }
+    Ok(tables)
+}
+
+fn table_name(location: &Location) -> String {
+    match &location.sheet {
+        Some(sheet) => sheet.clone(),
+        None if location.is_standard_stream() => "stdin".into(),
+        None => {
+            let named = std::path::absolute(fixed_start(&location.path)).unwrap_or_default();
+            FileKind::stem(&named)
+        }
+    }
+}
+
+fn is_pattern(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '[']) && !path.exists()
+}
+
+/// The path up to its first wildcard.
+fn fixed_start(path: &Path) -> PathBuf {
+    let start = path.ancestors().find(|start| !is_pattern(start)).unwrap_or(path);
+    if start.as_os_str().is_empty() { ".".into() } else { start.into() }
+}
+
+fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+    if !is_pattern(path) {
+        return Ok(vec![path.into()]);
+    }
+    let start = fixed_start(path);
+    let pattern = match path.strip_prefix(&start) {
+        Ok(rest) => Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest),
+        Err(_) => path.into(),
+    };
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let found = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| Error::new(error.msg));
+    let found: Result<Vec<_>, _> = found.at(path.display())?.collect();
+    let mut found = found.map_err(|error| Error::new(error.to_string()))?;
+    found.retain(|path| !path.ends_with(manifest::NAME) && !path.ends_with("_SUCCESS"));
+    if found.is_empty() {
+        return Err(Error::new(format!("no file matches {}", path.display()))
+            .fix("check the pattern; it is relative to the current folder, and letter case counts"));
+    }
+    Ok(found)
+}
+
+/// A folder's entries by name, without hidden ones and markers such as `_SUCCESS`.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir(folder).at(folder.display())? {
+        let entry = entry.at(folder.display())?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if !name.starts_with(['.', '~']) && (!name.starts_with('_') || name.contains('=')) {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// The files below a folder that has no manifest.
+pub fn data_files(folder: &Path, stated: Option<FileKind>) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in entries(folder)? {
+        if path.is_dir() {
+            match Manifest::read(&path)? {
+                Some(manifest) => files.extend(manifest.files.iter().map(|entry| path.join(&entry.path))),
+                None => files.extend(data_files(&path, stated)?),
+            }
+        } else if FileKind::of_path(&path, stated).is_some() {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

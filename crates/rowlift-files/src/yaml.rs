@@ -1,0 +1,233 @@
+//! YAML document streams. A document is a row, and so is each item of a document that is a list.
+//!
+//! They are read by rewriting them as JSON on the same lines, so that both formats follow one set of rules.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+
+use rowlift_core::values::json::{JsonSpeller, write_string};
+use rowlift_core::values::number::Number;
+use rowlift_core::{Batch, Column, Error, Result, interrupt};
+use saphyr_parser::{Event, Parser, ScalarStyle};
+
+use crate::read::input::Input;
+use crate::read::transcode::ENCODING_FIX;
+use crate::write::text::RowEncoding;
+use crate::{FileOptions, limits};
+
+pub fn documents_as_json(input: &Input, options: &FileOptions) -> Result<Input> {
+    let lines = BufReader::new(input.text(options.encoding.as_deref(), Default::default())?).split(b'\n');
+    input.rewritten(|out| {
+        // The parser takes characters and has no way to hear of a failed read.
+        let mut failure = None;
+        let decode = |line: std::io::Result<Vec<u8>>| {
+            interrupt::check()?;
+            String::from_utf8(line?).map_err(|_| Error::new("the text is not valid UTF-8").fix(ENCODING_FIX))
+        };
+        let lines = lines.map_while(|line| decode(line).map_err(|error| failure = Some(error)).ok());
+        let outcome = rewrite(lines.flat_map(|line| line.chars().chain(['\n']).collect::<Vec<_>>()), out);
+        failure.map_or(outcome, Err)
+    })
+}
+
+fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> {
+    let mut rewriter = Rewriter {
+        out,
+        line: 1,
+        row: Vec::new(),
+        open: Vec::new(),
+        in_list: false,
+        anchors: HashMap::new(),
+        aliased: 0,
+    };
+    for event in Parser::new_from_iter(text) {
+        let (event, span) = event.map_err(|error| {
+            Error::new(format!("line {}: invalid YAML: {}", error.marker().line(), error.info()))
+                .fix("correct it there")
+        })?;
+        let line = span.start.line();
+        rewriter.take(event, line).map_err(|error| error.at(format_args!("line {line}")))?;
+    }
+    Ok(())
+}
+
+struct Rewriter<'w> {
+    out: &'w mut dyn Write,
+    line: usize,
+    row: Vec<u8>,
+    open: Vec<Container>,
+    /// The document is a list of rows.
+    in_list: bool,
+    anchors: HashMap<usize, Vec<u8>>,
+    /// The bytes that this document's anchors hold.
+    aliased: usize,
+}
+
+struct Container {
+    is_mapping: bool,
+    /// Keys and values both count.
+    items: usize,
+    start: usize,
+    anchor: usize,
+}
+
+impl Rewriter<'_> {
+    fn take(&mut self, event: Event, line: usize) -> Result<()> {
+        match event {
+            Event::DocumentStart(_) => (self.anchors, self.aliased) = (HashMap::new(), 0),
+            Event::SequenceStart(..) if self.open.is_empty() && !self.in_list => self.in_list = true,
+            Event::SequenceEnd if self.open.is_empty() => self.in_list = false,
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                if self.begin_value(line)? {
+                    return Err(Error::new("a key is not plain text"));
+                }
+                if self.open.len() >= limits::NESTING {
+                    return Err(Error::new(format!(
+                        "it is nested more than {} deep, which is the limit",
+                        limits::NESTING
+                    )));
+                }
+                let is_mapping = matches!(event, Event::MappingStart(..));
+                self.open.push(Container { is_mapping, items: 0, start: self.row.len(), anchor });
+                self.row.push(if is_mapping { b'{' } else { b'[' });
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Container { is_mapping, start, anchor, .. }) = self.open.pop() else { return Ok(()) };
+                self.row.push(if is_mapping { b'}' } else { b']' });
+                self.end_value(start, anchor)?;
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_key = self.begin_value(line)?;
+                let is_plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
+                if is_key && is_plain && text == "<<" {
+                    return Err(Error::new("merge keys (<<) are not read").fix("write the merged keys out"));
+                }
+                let start = self.row.len();
+                match plain_scalar(&text).filter(|_| is_plain && !is_key) {
+                    Some(json) => self.row.extend_from_slice(json.as_bytes()),
+                    None => write_string(text.as_bytes(), &mut self.row),
+                }
+                self.end_value(start, anchor)?;
+            }
+            Event::Alias(anchor) => {
+                self.begin_value(line)?;
+                let json = self.anchors.get(&anchor).ok_or_else(|| Error::new("an alias refers to itself"))?;
+                self.row.extend_from_slice(json);
+                self.end_value(0, 0)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Writes what precedes a value, and tells whether the value is a key.
+    fn begin_value(&mut self, line: usize) -> Result<bool> {
+        let Some(container) = self.open.last_mut() else {
+            self.out.write_all(&b"\n".repeat(line.saturating_sub(self.line)))?;
+            self.line = self.line.max(line);
+            return Ok(false);
+        };
+        let is_key = container.is_mapping && container.items % 2 == 0;
+        if container.items > 0 {
+            self.row.push(if container.is_mapping && !is_key { b':' } else { b',' });
+        }
+        container.items += 1;
+        Ok(is_key)
+    }
+
+    fn end_value(&mut self, start: usize, anchor: usize) -> Result<()> {
+        if anchor != 0 {
+            self.aliased += self.row.len() - start;
+            self.anchors.insert(anchor, self.row[start..].to_vec());
+        }
+        if self.row.len().max(self.aliased) > limits::ROW_BYTES {
+            return Err(Error::new(format!("the row is longer than the limit of {} MB", limits::ROW_BYTES >> 20)));
+        }
+        if self.open.is_empty() {
+            // An empty document is no row.
+            if self.row != b"null" {
+                self.row.push(b' ');
+                self.out.write_all(&self.row)?;
+            }
+            self.row.clear();
+        }
+        Ok(())
+    }
+}
+
+/// The JSON of an unquoted scalar that is not text. As in CSV, a number with leading zeros is a code, and so text.
+fn plain_scalar(text: &str) -> Option<&str> {
+    Some(match text {
+        "" | "~" | "null" | "Null" | "NULL" => "null",
+        "true" | "True" | "TRUE" => "true",
+        "false" | "False" | "FALSE" => "false",
+        ".nan" | ".NaN" | ".NAN" => "NaN",
+        ".inf" | ".Inf" | ".INF" => "Infinity",
+        "-.inf" | "-.Inf" | "-.INF" => "-Infinity",
+        _ => {
+            let number = Number::scan(text.as_bytes())?;
+            let is_json = matches!(number.whole, [_] | [b'1'..=b'9', ..])
+                && !text.starts_with('+')
+                && number.fraction.is_empty() != text.contains('.');
+            is_json.then_some(text)?
+        }
+    })
+}
+
+/// One document for each row. Values are written as JSON, which every YAML reader takes the same way.
+pub struct YamlEncoding {
+    columns: Vec<Column>,
+    keys: Vec<Vec<u8>>,
+}
+
+impl YamlEncoding {
+    pub fn new(columns: &[Column]) -> Self {
+        let key = |column: &Column| {
+            let (name, mut key) = (&column.name, Vec::new());
+            let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+                && !["null", "true", "false", "yes", "no", "on", "off"].contains(&name.to_lowercase().as_str());
+            if is_word {
+                key.extend(name.bytes())
+            } else {
+                write_string(name.as_bytes(), &mut key)
+            }
+            [&key, &b": "[..]].concat()
+        };
+        Self { columns: columns.to_vec(), keys: columns.iter().map(key).collect() }
+    }
+}
+
+impl RowEncoding for YamlEncoding {
+    fn write_rows(&self, batch: &Batch, out: &mut Vec<u8>) {
+        let spellers =
+            batch.columns.iter().zip(&self.columns).map(|(array, column)| JsonSpeller::new(array, &column.ty));
+        let spellers: Vec<_> = spellers.collect();
+        let mut value = Vec::new();
+        for row in 0..batch.rows {
+            out.extend_from_slice(b"---\n");
+            for (key, speller) in self.keys.iter().zip(&spellers) {
+                out.extend_from_slice(key);
+                value.clear();
+                speller.write(row, &mut value);
+                write_printable(&value, out);
+                out.push(b'\n');
+            }
+        }
+    }
+}
+
+/// Escapes the characters that JSON allows in a string and YAML refuses or takes for line ends.
+fn write_printable(json: &[u8], out: &mut Vec<u8>) {
+    if json.iter().all(|&byte| byte < 0x7F) {
+        return out.extend_from_slice(json);
+    }
+    for character in String::from_utf8_lossy(json).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                out.extend(format!("\\u{:04x}", character as u32).bytes())
+            }
+            _ => out.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+}

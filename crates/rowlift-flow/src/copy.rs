@@ -1,0 +1,171 @@
+use std::time::{Duration, Instant};
+
+use rowlift_core::{Error, ErrorKind, Mode, ReadOptions, Result, Sink, WriteOptions, interrupt};
+use rowlift_files::{FileOptions, Location};
+
+use crate::attempt::Attempt;
+use crate::sources::Sources;
+use crate::{Endpoint, Progress, Reading, Summary};
+
+/// Sources, a target and a mode.
+#[derive(Clone, Debug)]
+pub struct Flow {
+    pub reading: Reading,
+    pub target: Endpoint,
+    pub target_files: FileOptions,
+    pub mode: Mode,
+    /// The most rows to take from each table.
+    pub limit: Option<u64>,
+    pub by_position: bool,
+    pub add_columns: bool,
+    pub no_indexes: bool,
+    pub allow_empty: bool,
+    pub rejects: Option<Location>,
+    pub max_rejects: Option<u64>,
+    pub jobs: usize,
+    /// In bytes.
+    pub memory: usize,
+    pub dry_run: bool,
+}
+
+const PAUSES: [Duration; 5] = [
+    Duration::from_millis(500),
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+    Duration::from_secs(4),
+    Duration::from_secs(8),
+];
+
+/// Runs a flow once. An attempt that fails publishes nothing, so starting again never repeats a row.
+pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
+    flow.check()?;
+    let started = Instant::now();
+    let (mut sources, mut thorough) = (None, false);
+    let (mut pauses, mut races) = (PAUSES.into_iter(), 0..5);
+    loop {
+        let mut can_repeat = true;
+        let mut opened = false;
+        let mut attempt = || {
+            let sources = match &mut sources {
+                Some(sources) => sources,
+                none => none.insert(flow.open_sources()?),
+            };
+            let sink = flow.open_sink(sources)?;
+            (opened, can_repeat) = (true, !sink.traits().irrevocable);
+            Attempt { flow, progress, thorough: thorough || !can_repeat }.run(sources, sink)
+        };
+        let error = match attempt() {
+            Ok(summary) => return Ok(Summary { seconds: started.elapsed().as_secs_f64(), ..summary }),
+            Err(error) => error,
+        };
+        // A server that has just dropped us may refuse connections for a while.
+        let is_recovering = !opened && pauses.len() < PAUSES.len() && error.kind() == ErrorKind::Failed;
+        match error.kind() {
+            _ if !can_repeat => return Err(error),
+            ErrorKind::Misguess if !thorough => thorough = true,
+            ErrorKind::Raced if races.next().is_some() => {}
+            kind if kind == ErrorKind::Transient || is_recovering => {
+                let pause = pauses
+                    .next()
+                    .ok_or_else(|| error.clone().fix("check the server and the network, then run again"))?;
+                progress.update(|state| state.notices.push(format!("{error}; starting again in {pause:?}")));
+                wait(pause)?;
+            }
+            _ => return Err(error),
+        }
+        // Files are kept, since standard input cannot be opened twice.
+        sources.take_if(|_| flow.reads_database());
+    }
+}
+
+fn wait(pause: Duration) -> Result<()> {
+    let end = Instant::now() + pause;
+    while Instant::now() < end {
+        interrupt::check()?;
+        std::thread::sleep(interrupt::POLL);
+    }
+    Ok(())
+}
+
+impl Flow {
+    fn check(&self) -> Result<()> {
+        if self.limit.is_some() && self.mode == Mode::Replace {
+            return Err(Error::new("--mode replace needs all of the source, and --limit reads only some")
+                .fix("leave out --limit, or write to a new target"));
+        }
+        let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
+        if matches!(self.target, Endpoint::Database { .. }) && (is_split || self.target_files.kind.is_some()) {
+            return Err(Error::new(
+                "--to, --partition-by and --max-file-size describe files, and the target is a database",
+            )
+            .fix("leave them out"));
+        }
+        let is_rejects = |endpoint: &Endpoint| match (endpoint, &self.rejects) {
+            (Endpoint::Files(location), Some(rejects)) => location.is_same_as(rejects),
+            _ => false,
+        };
+        if is_rejects(&self.target)
+            || self.reading.sources.iter().any(|source| !source.is_standard_stream() && is_rejects(source))
+        {
+            return Err(
+                Error::new("--rejects would overwrite the source or the target").fix("give it a file of its own")
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn reads_database(&self) -> bool {
+        matches!(self.reading.sources[0], Endpoint::Database { .. })
+    }
+
+    fn open_sources(&self) -> Result<Sources> {
+        // A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
+        let chunk_bytes = (self.memory / self.jobs / 64).clamp(16 << 10, 1 << 20);
+        let read = ReadOptions { jobs: self.jobs, chunk_bytes, limit: self.limit, keep_raw: self.rejects.is_some() };
+        let sources = self.reading.open(self.target.has_wildcard(), &read)?;
+        match &self.target {
+            Endpoint::Database { table: Some(table), .. } if sources.many && !self.target.has_wildcard() => {
+                Err(Error::new(format!("several tables cannot go to the one table {table}"))
+                    .fix("name one source table, or end the target in #*"))
+            }
+            Endpoint::Database { table, .. }
+                if self.reading.query.is_some() && (table.is_none() || self.target.has_wildcard()) =>
+            {
+                Err(Error::new("the target needs a table's name").fix("add it, as in #report"))
+            }
+            _ => Ok(sources),
+        }
+    }
+
+    pub(crate) fn write_options(&self) -> WriteOptions {
+        // Another Rowlift at the far end of a pipe may be reading the target too.
+        let may_need_target = |source: &Endpoint| match (source, &self.target) {
+            (Endpoint::Database { connection, .. }, Endpoint::Database { connection: target, .. }) => {
+                connection.file().is_some_and(|file| Some(file) == target.file())
+            }
+            (_, Endpoint::Database { connection, .. }) => {
+                source.is_standard_stream() && self.rejects.is_none() && connection.file().is_some()
+            }
+            _ => false,
+        };
+        WriteOptions {
+            mode: self.mode,
+            jobs: self.jobs,
+            buffer_bytes: self.memory / 2,
+            dry_run: self.dry_run,
+            no_indexes: self.no_indexes,
+            allow_empty: self.allow_empty,
+            set_aside: self.rejects.is_some(),
+            source_may_need_target: self.reading.sources.iter().any(may_need_target),
+        }
+    }
+
+    fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
+        match &self.target {
+            Endpoint::Files(location) => {
+                rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())
+            }
+            Endpoint::Database { connection, .. } => rowlift_databases::open_sink(connection, &self.write_options()),
+        }
+    }
+}

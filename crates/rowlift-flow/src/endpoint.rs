@@ -1,0 +1,75 @@
+use rowlift_core::{Error, Result, TableName};
+use rowlift_databases::Connection;
+use rowlift_files::Location;
+
+/// Where rows come from or go.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Files(Location),
+    Database { connection: Box<Connection>, table: Option<TableName> },
+}
+
+impl Endpoint {
+    pub fn parse(text: &str) -> Result<Endpoint> {
+        // In a URL, a `#` before an `@` is in the password.
+        let split = text.rsplit_once('#').filter(|(address, table)| !(address.contains("://") && table.contains('@')));
+        let (address, table) = split.map_or((text, None), |(address, table)| (address, Some(table)));
+        if let Some(connection) = Connection::parse(address)? {
+            let table = table.map(|table| table_name(table, !connection.is_embedded)).transpose()?;
+            return Ok(Endpoint::Database { connection: Box::new(connection), table });
+        }
+        if let Some(connection) = Connection::parse(text)? {
+            return Ok(Endpoint::Database { connection: Box::new(connection), table: None });
+        }
+        let location = Location::parse(text);
+        if table.is_some()
+            && !address.contains(['.', '/', '\\'])
+            && !location.path.exists()
+            && !location.has_known_format()
+        {
+            return Err(Error::new(format!("there is no connection called {address}"))
+                .fix(format!("set {} to its URL, or write the URL in its place", Connection::variable_for(address))));
+        }
+        Ok(Endpoint::Files(location))
+    }
+
+    pub fn is_standard_stream(&self) -> bool {
+        matches!(self, Endpoint::Files(location) if location.is_standard_stream())
+    }
+
+    /// Whether it has a place for each of many tables.
+    pub(crate) fn has_wildcard(&self) -> bool {
+        match self {
+            Endpoint::Files(location) => location.path.to_string_lossy().contains('*'),
+            Endpoint::Database { table, .. } => table.as_ref().is_some_and(|table| table.name.contains('*')),
+        }
+    }
+
+    /// The name that a source's table gets here.
+    pub(crate) fn name_for(&self, source: &TableName) -> TableName {
+        match self {
+            Endpoint::Database { table: Some(table), .. } => table.sibling(table.name.replace('*', &source.name)),
+            _ => TableName::new(&source.name),
+        }
+    }
+}
+
+/// Reads `TABLE` or `SCHEMA.TABLE`. Double quotes protect a dot.
+fn table_name(text: &str, has_schemas: bool) -> Result<TableName> {
+    let mut quoted = false;
+    let is_dot = |c: char| {
+        quoted ^= c == '"';
+        c == '.' && !quoted && has_schemas
+    };
+    let unquote = |part: &str| {
+        part.strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .map_or(part.into(), |inner| inner.replace("\"\"", "\""))
+    };
+    let mut parts: Vec<String> = text.split(is_dot).map(unquote).collect();
+    if parts.len() > 2 || parts.iter().any(String::is_empty) {
+        return Err(Error::new(format!("#{text} is not a table's name"))
+            .fix("write #TABLE or #SCHEMA.TABLE, with \"quotes\" around a name that has a dot"));
+    }
+    Ok(TableName { name: parts.pop().unwrap_or_default(), schema: parts.pop() })
+}

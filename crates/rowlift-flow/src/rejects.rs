@@ -1,0 +1,191 @@
+//! Rows that cannot arrive unchanged: the message for one, and the file for many.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rowlift_core::values::json::{JsonSpeller, write_string};
+use rowlift_core::values::{Builder, Unfit};
+use rowlift_core::{
+    Batch, Column, Error, Load, Misfit, Mode, Receipt, Result, Sink, Stage, Table, TableName, Type, WriteOptions,
+};
+use rowlift_files::{FileKind, FileOptions, Format, Location};
+
+use crate::Flow;
+
+/// A misfit in words.
+pub struct Fault {
+    origin: String,
+    number: Option<u64>,
+    place: String,
+    column: Option<String>,
+    value: Option<String>,
+    reason: String,
+    fix: String,
+    raw: String,
+}
+
+impl Fault {
+    /// `batch` has the source's columns, and `target` is where the faulty cell was to go.
+    pub fn new(table: &Table, batch: &Batch, misfit: &Misfit, target: Option<&Column>) -> Self {
+        let cells = batch.slice(misfit.row..misfit.row + 1).to_text(&table.columns).pop().unwrap_or_default();
+        let key_part = |name: &String| Some(format!("{name} = {}", cells[table.position(name)?].as_ref()?));
+        let key: Vec<String> = table.primary_key.iter().filter_map(key_part).collect();
+        let place = batch.places.describe(misfit.row)
+            + &if key.is_empty() { String::new() } else { format!(" ({})", key.join(", ")) };
+        let column = misfit.cell.as_ref().map(|(position, _)| table.columns[*position].name.clone());
+        Self {
+            origin: batch.places.origin().into(),
+            number: batch.places.number(misfit.row),
+            place,
+            value: misfit.cell.as_ref().filter(|_| misfit.cause != Unfit::Null).map(|(_, value)| value.clone()),
+            reason: misfit.cause.reason(&target.map(Column::type_name).unwrap_or_default()),
+            fix: misfit.cause.fix(column.as_deref().unwrap_or_default()),
+            column,
+            raw: raw_text(table, batch, misfit),
+        }
+    }
+
+    fn sentence(&self) -> String {
+        const SHOWN_CHARS: usize = 80;
+        let shown = |value: &String| match value.char_indices().nth(SHOWN_CHARS) {
+            Some((cut, _)) => format!("{:?}... ({} characters)", &value[..cut], value.chars().count()),
+            None => format!("{value:?}"),
+        };
+        match &self.column {
+            Some(_) => format!("{} {}", self.value.as_ref().map_or("NULL".into(), shown), self.reason),
+            None => self.reason.clone(),
+        }
+    }
+
+    pub fn into_error(self) -> Error {
+        let column = self.column.as_ref().map(|name| format!(", column {name}")).unwrap_or_default();
+        Error::new(self.sentence())
+            .at(format_args!("{}{column}", self.place))
+            .fix(format!("{}; or set such rows aside with --rejects FILE", self.fix))
+    }
+}
+
+/// The row as its file has it, or else as JSON.
+fn raw_text(table: &Table, batch: &Batch, misfit: &Misfit) -> String {
+    if let Some(raw) = &batch.raw {
+        // Bytes that are not UTF-8 are spelled out, so that the row can still be recovered.
+        let pieces = raw.text[raw.spans[misfit.row].clone()].utf8_chunks();
+        return pieces.map(|piece| format!("{}{}", piece.valid(), piece.invalid().escape_ascii())).collect();
+    }
+    let mut json = vec![b'{'];
+    for (position, (array, column)) in batch.columns.iter().zip(&table.columns).enumerate() {
+        json.extend((position > 0).then_some(b','));
+        write_string(column.name.as_bytes(), &mut json);
+        json.push(b':');
+        match &misfit.cell {
+            Some((faulty, value)) if *faulty == position && misfit.cause != Unfit::Null => {
+                write_string(value.as_bytes(), &mut json)
+            }
+            _ => JsonSpeller::new(array, &column.ty).write(misfit.row, &mut json),
+        }
+    }
+    String::from_utf8_lossy(&json).into_owned() + "}"
+}
+
+fn columns() -> Vec<Column> {
+    let ty = |name: &str| if name == "line" { Type::INT64 } else { Type::Text };
+    ["source", "line", "column", "value", "reason", "raw"].map(|name| Column::new(name, ty(name))).into()
+}
+
+/// It is replaced by every run, even one without rejects, so that it never tells of an earlier one.
+pub struct RejectsFile {
+    sink: Box<dyn Sink>,
+    dry_run: bool,
+}
+
+impl RejectsFile {
+    pub fn open(location: &Location, flow: &Flow) -> Result<Self> {
+        let kind = FileKind::of_path(&location.path, None).or(Some(FileKind::plain(Format::JsonLines)));
+        let write = WriteOptions { mode: Mode::Replace, allow_empty: true, ..flow.write_options() };
+        let mut sink =
+            rowlift_files::open_sink(location, false, &FileOptions { kind, ..FileOptions::default() }, &write)?;
+        let table = Table::new(TableName::new("rejects"), columns());
+        sink.existing(std::slice::from_ref(&table.name))?;
+        sink.plan(vec![Load { table, existing: None }])?;
+        Ok(Self { sink, dry_run: flow.dry_run })
+    }
+
+    pub fn start(&mut self, cap: Option<u64>) -> Result<Rejects<'_>> {
+        let stage = (!self.dry_run).then(|| self.sink.stage(0)).transpose()?;
+        Ok(Rejects { stage, cap, read: 0.into(), rejected: 0.into(), batches: 0.into(), earlier_batches: 0.into() })
+    }
+
+    pub fn publish(mut self, receipt: Receipt) -> Result<()> {
+        self.sink.publish(vec![receipt]).map(drop)
+    }
+}
+
+pub struct Rejects<'f> {
+    stage: Option<Box<dyn Stage + 'f>>,
+    cap: Option<u64>,
+    read: AtomicU64,
+    rejected: AtomicU64,
+    batches: AtomicU64,
+    /// Those of the tables before this one.
+    earlier_batches: AtomicU64,
+}
+
+impl Rejects<'_> {
+    /// Without a stated cap, a load is wholly wrong once it has this many rejects and more of them than good rows.
+    const SUSPECT: u64 = 1000;
+
+    /// Takes the faults of every batch, even if there are none, which keeps the file in the source's order.
+    pub fn record(&self, sequence: u64, rows: usize, mut faults: Vec<Fault>) -> Result<()> {
+        self.batches.fetch_add(1, Relaxed);
+        let read = self.read.fetch_add(rows as u64, Relaxed) + rows as u64;
+        let rejected = self.rejected.fetch_add(faults.len() as u64, Relaxed) + faults.len() as u64;
+        if !faults.is_empty() && self.cap.map_or(rejected > Self::SUSPECT && rejected * 2 > read, |cap| rejected > cap)
+        {
+            let example = faults.swap_remove(0);
+            let fix = format!("{}; --max-rejects N allows more", example.fix);
+            return Err(Error::new(format!(
+                "too many rows are rejected, {rejected} of {read}; for example {}",
+                example.into_error()
+            ))
+            .fix(fix));
+        }
+        let Some(stage) = &self.stage else { return Ok(()) };
+        let mut builders: Vec<Builder> =
+            columns().iter().map(|column| Builder::new(&column.ty, faults.len())).collect();
+        for fault in &faults {
+            let (line, reason) = (fault.number.map(|number| number.to_string()), fault.sentence());
+            let cells = [
+                Some(&fault.origin),
+                line.as_ref(),
+                fault.column.as_ref(),
+                fault.value.as_ref(),
+                Some(&reason),
+                Some(&fault.raw),
+            ];
+            for (builder, cell) in builders.iter_mut().zip(cells) {
+                if cell.is_none_or(|text| builder.push_text(text.as_bytes()).is_err()) {
+                    builder.push_null();
+                }
+            }
+        }
+        let batch = Batch::new(
+            builders.into_iter().map(Builder::finish).collect::<Result<_>>()?,
+            faults.len(),
+            Default::default(),
+        );
+        let mut writer = stage.writer()?;
+        writer.write(self.earlier_batches.load(Relaxed) + sequence, &batch)?;
+        writer.finish()
+    }
+
+    pub fn end_table(&self) {
+        self.earlier_batches.store(self.batches.load(Relaxed), Relaxed);
+    }
+
+    pub fn abandon(&self) {
+        self.stage.iter().for_each(|stage| stage.abandon());
+    }
+
+    pub fn finish(self) -> Result<Receipt> {
+        self.stage.map_or(Ok(Receipt::default()), |stage| stage.finish())
+    }
+}

@@ -1,0 +1,69 @@
+//! What a run tells while it goes and when it has ended.
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// A run's state, which another thread may show.
+#[derive(Default)]
+pub struct Progress(Mutex<Snapshot>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub activity: String,
+    pub rows: u64,
+    /// From 0 to 1, where the sources can tell their size.
+    pub done: Option<f64>,
+    /// What the user should hear now, such as that a load starts again.
+    pub notices: Vec<String>,
+}
+
+impl Progress {
+    /// The present state, with the notices since the last call.
+    pub fn take(&self) -> Snapshot {
+        let mut state = self.0.lock();
+        Snapshot { notices: std::mem::take(&mut state.notices), ..state.clone() }
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Snapshot)) {
+        change(&mut self.0.lock());
+    }
+
+    pub(crate) fn begin(&self, activity: impl Into<String>) {
+        self.0.lock().activity = activity.into();
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    pub read: u64,
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub unchanged: u64,
+    pub rejected: u64,
+    pub repeated_headers: u64,
+    pub empty_rows: u64,
+    pub seconds: f64,
+    pub dry_run: bool,
+    pub tables: Vec<TableSummary>,
+    /// What the source has and the target did not get.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TableSummary {
+    pub source: String,
+    pub target: String,
+    pub created: bool,
+    pub rows: u64,
+    pub columns: Vec<ColumnSummary>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ColumnSummary {
+    pub source: String,
+    pub source_type: String,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: String,
+}

@@ -1,0 +1,94 @@
+use rowlift_core::{Column, Error, ReadOptions, Result, Source, Table, TableName, Type, names};
+use rowlift_databases::{Selection, SourceOptions};
+use rowlift_files::FileOptions;
+
+use crate::Endpoint;
+
+/// What to read, and how.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub sources: Vec<Endpoint>,
+    pub query: Option<String>,
+    pub files: FileOptions,
+    pub database: SourceOptions,
+    /// Types that the user states for columns, by name.
+    pub types: Vec<(String, Type)>,
+    pub all_text: bool,
+}
+
+pub struct Sources {
+    pub all: Vec<Box<dyn Source>>,
+    /// The user asked for a set of tables, though it may have one member.
+    pub many: bool,
+    pub passed_over: Vec<String>,
+}
+
+impl Reading {
+    /// With `apart`, each file is a table of its own.
+    pub(crate) fn open(&self, apart: bool, read: &ReadOptions) -> Result<Sources> {
+        let mixed = || {
+            Error::new("the sources of one run must be all files, or all tables of one schema")
+                .fix("copy them one after the other")
+        };
+        let Some(Endpoint::Database { connection, table: first }) = self.sources.first() else {
+            let location = |source: &Endpoint| {
+                if let Endpoint::Files(location) = source { Ok(location.clone()) } else { Err(mixed()) }
+            };
+            let locations = self.sources.iter().map(location).collect::<Result<Vec<_>>>()?;
+            if self.query.is_some() || !self.database.exclude.is_empty() {
+                return Err(Error::new("--query and --exclude need a database as the source")
+                    .fix("give a URL, or a path that ends in .db"));
+            }
+            let many = apart
+                || locations.iter().any(|location| location.sheet.as_ref().is_some_and(|sheet| sheet.contains('*')));
+            let all = if many {
+                rowlift_files::open_each(&locations, &self.files, read)?
+            } else {
+                vec![rowlift_files::open_source(&locations, &self.files, read)?]
+            };
+            return Ok(Sources { all, many, passed_over: Vec::new() });
+        };
+        let schema = |table: &Option<TableName>| table.as_ref().and_then(|table| table.schema.clone());
+        let name = |source: &Endpoint| match source {
+            Endpoint::Database { connection: other, table }
+                if other.to_string() == connection.to_string() && schema(table) == schema(first) =>
+            {
+                Ok(table.clone().unwrap_or(TableName::new("*")))
+            }
+            _ => Err(mixed()),
+        };
+        let tables = self.sources.iter().map(name).collect::<Result<Vec<_>>>()?;
+        let many = self.query.is_none() && (tables.len() > 1 || tables[0].name.contains('*'));
+        let selection = match &self.query {
+            Some(_) if first.is_some() || tables.len() > 1 => {
+                return Err(
+                    Error::new("--query takes the place of a table").fix("give the connection alone, without #TABLE")
+                );
+            }
+            Some(sql) => Selection::Query(sql.clone()),
+            None => Selection::Tables(tables),
+        };
+        let (all, passed_over) = rowlift_databases::open_sources(connection, &selection, &self.database, read)?;
+        Ok(Sources { all, many, passed_over })
+    }
+
+    /// For each of the table's columns, what the user said it is.
+    pub(crate) fn stated_columns(&self, table: &Table) -> Vec<Option<Column>> {
+        let stated_names: Vec<&String> = self.types.iter().map(|(name, _)| name).collect();
+        let stated = |(column, pair): (&Column, Option<usize>)| {
+            let ty = pair.map(|position| self.types[position].1.clone()).or(self.all_text.then_some(Type::Text))?;
+            Some(Column { nullable: column.nullable, ..Column::new(&column.name, ty) })
+        };
+        table.columns.iter().zip(names::pair(&table.column_names(), &stated_names)).map(stated).collect()
+    }
+
+    /// Refuses a `--type` that names no column, which is a typing mistake.
+    pub(crate) fn check_stated_names(&self, tables: &[Table]) -> Result<()> {
+        let all: Vec<String> = tables.iter().flat_map(Table::column_names).collect();
+        match self.types.iter().find(|(name, _)| all.iter().all(|column| names::loose(column) != names::loose(name))) {
+            Some((name, _)) => Err(Error::new(format!("--type: there is no column {name}"))
+                .fix(format!("the columns are {}", names::listed(&all)))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The command line, and its translation into a flow.
+
+use std::num::NonZero;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rowlift_core::values::number::Mark;
+use rowlift_core::{At, Error, Mode, Result, Type};
+use rowlift_databases::SourceOptions;
+use rowlift_files::{FileKind, FileOptions, Location};
+use rowlift_flow::{Endpoint, Flow, Reading};
+
+const EXAMPLES: &str = "\
+Examples:
+  rowlift copy trips.csv taxi.db#trips
+  rowlift copy 'nyc/*.csv.gz' postgres://ann@db/taxi#trips --mode append
+  rowlift copy 'mysql://ann@db/shop#*' 'postgres://ann@db/shop#*'
+  rowlift copy taxi.db --query 'select * from trips where tip > 5' tips.parquet
+  rowlift inspect taxi.db#trips";
+
+const ENDPOINTS: &str = "\
+Endpoints:
+  trips.csv  '2014/*.csv.gz'  book.xlsx#Sheet1  out/   files, globs and folders
+  -                                                    standard input or output
+  CONNECTION#[SCHEMA.]TABLE                            a table; * in its name means many
+A CONNECTION is a path that ends in .db or .sqlite, a postgres:// or mysql:// URL, or a
+NAME whose URL is in the variable ROWLIFT_CONN_NAME.";
+
+/// Moves rows between databases and files: fast, exact, all or nothing.
+#[derive(Parser)]
+#[command(name = "rowlift", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Copy rows from files or tables to a file or table
+    #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
+    Copy(Box<CopyArguments>),
+    /// List a database's tables, or show the columns, types and first rows of a table or file
+    #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
+    Inspect(Box<InspectArguments>),
+}
+
+#[derive(Args)]
+pub struct InspectArguments {
+    /// A file, table or database
+    pub endpoint: String,
+    /// How many rows to show
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub limit: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub source: SourceArguments,
+}
+
+#[derive(Args)]
+pub struct CopyArguments {
+    /// Where the rows come from, and last, where they go
+    #[arg(value_name = "SOURCE... TARGET", required = true)]
+    pub endpoints: Vec<String>,
+    #[command(flatten)]
+    source: SourceArguments,
+
+    /// Take at most this many rows of each table
+    #[arg(long, value_name = "N", help_heading = "Reading")]
+    limit: Option<u64>,
+    /// Tables that a * leaves out: names or patterns, with commas between them
+    #[arg(long, value_name = "TABLES", value_delimiter = ',', help_heading = "Reading")]
+    exclude: Vec<String>,
+    /// Replace the target even though a row policy may hide rows of the source
+    #[arg(long, help_heading = "Reading")]
+    visible_rows: bool,
+
+    /// What happens to rows that the target already holds [default: refuse such a target]
+    #[arg(long, help_heading = "Writing")]
+    mode: Option<ModeName>,
+    /// The target's format, where its name does not tell: csv, tsv, json, jsonl, yaml, parquet, arrow, xlsx or table
+    #[arg(long, value_name = "FORMAT", help_heading = "Writing")]
+    to: Option<FileKind>,
+    /// Match columns to an existing target's by position, not by name
+    #[arg(long, help_heading = "Writing")]
+    by_position: bool,
+    /// Add the source's columns that an existing target lacks
+    #[arg(long, help_heading = "Writing")]
+    add_columns: bool,
+    /// Create tables without primary keys, indexes and foreign keys
+    #[arg(long, help_heading = "Writing")]
+    no_indexes: bool,
+    /// Let a source without rows empty the target
+    #[arg(long, help_heading = "Writing")]
+    allow_empty: bool,
+    /// Put rows that cannot arrive unchanged in this file, and load the rest
+    #[arg(long, value_name = "FILE", help_heading = "Writing")]
+    rejects: Option<String>,
+    /// Fail beyond this many rejects [default: when over 1000 and over half of the rows]
+    #[arg(long, value_name = "N", requires = "rejects", help_heading = "Writing")]
+    max_rejects: Option<u64>,
+    /// Write a key=value folder for each value of these columns
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "Writing")]
+    partition_by: Vec<String>,
+    /// Start a new file in the target folder before one exceeds this size, such as 100MB
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Writing")]
+    max_file_size: Option<u64>,
+
+    /// How many threads work [default: one for each core]
+    #[arg(long, short, value_name = "N", help_heading = "Running")]
+    jobs: Option<NonZero<u16>>,
+    /// About how much memory to use, such as 1GB [default: 256MB, or 64MB for each job if that is more]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Running")]
+    memory: Option<u64>,
+    /// Read and check every row, show the plan, and write nothing
+    #[arg(long, help_heading = "Running")]
+    dry_run: bool,
+    /// Print the summary as one JSON object
+    #[arg(long, help_heading = "Running")]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeName {
+    /// Add the rows
+    Append,
+    /// Swap the contents, and keep the table with its indexes, grants and views
+    Replace,
+}
+
+#[derive(Args)]
+pub struct SourceArguments {
+    /// Read the result of this SQL, or of the SQL in @FILE, which the source runs read-only
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true, help_heading = "Reading")]
+    query: Option<String>,
+    /// Give a column this type, such as zip=text or 'price=decimal(12,2)'; may be repeated
+    #[arg(long = "type", value_name = "COL=TYPE", value_parser = column_type, help_heading = "Reading")]
+    types: Vec<(String, Type)>,
+    /// Read every column as text
+    #[arg(long, help_heading = "Reading")]
+    text: bool,
+    /// Read MySQL's 0000-00-00 and other impossible dates as NULL
+    #[arg(long, help_heading = "Reading")]
+    zero_dates_as_null: bool,
+
+    /// The source's format, where its name does not tell, such as csv or jsonl.gz
+    #[arg(long, value_name = "FORMAT", help_heading = "Files")]
+    from: Option<FileKind>,
+    /// The character between fields; tab and \t mean a tab [default: detected]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Files")]
+    delimiter: Option<u8>,
+    /// The source's encoding, such as windows-1252 [default: UTF-8, or what a byte order mark says]
+    #[arg(long, value_name = "NAME", help_heading = "Files")]
+    encoding: Option<String>,
+    /// There is no header: the first line is data
+    #[arg(long, help_heading = "Files")]
+    no_header: bool,
+    /// Quotes in the source are ordinary characters
+    #[arg(long, help_heading = "Files")]
+    no_quotes: bool,
+    /// Pass over this many lines before the header [default: detected]
+    #[arg(long, value_name = "N", help_heading = "Files")]
+    skip: Option<usize>,
+    /// This text, unless quoted, means NULL in every column
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Files")]
+    null: Option<String>,
+    /// How the source spells dates, such as '%d/%m/%Y' or '%m/%d/%y %H:%M'
+    #[arg(long, value_name = "PATTERN", help_heading = "Files")]
+    date_format: Option<String>,
+    /// The source's numbers are like 1.234,5
+    #[arg(long, help_heading = "Files")]
+    decimal_comma: bool,
+    /// The source's numbers are like 1,234.5
+    #[arg(long, conflicts_with = "decimal_comma", help_heading = "Files")]
+    decimal_point: bool,
+    /// Load a line of bare separators as a row of NULLs
+    #[arg(long, help_heading = "Files")]
+    keep_empty_rows: bool,
+    /// Add a column with each row's file
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "filename", help_heading = "Files")]
+    filename_column: Option<String>,
+}
+
+pub fn all_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0).ok_or("write a size such as 500MB or 2GiB".into())
+}
+
+fn delimiter(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("give one ASCII character other than a quote or a line end".into()),
+    }
+}
+
+fn column_type(text: &str) -> Result<(String, Type), String> {
+    let (name, ty) = text.rsplit_once('=').ok_or("write COLUMN=TYPE, as in zip=text")?;
+    Ok((
+        name.into(),
+        ty.parse().map_err(|error: Error| format!("{error}; {}", error.suggested_fix().unwrap_or_default()))?,
+    ))
+}
+
+impl SourceArguments {
+    pub fn reading(&self, endpoints: &[String]) -> Result<Reading> {
+        let query = match self.query.as_ref().and_then(|query| query.strip_prefix('@')) {
+            Some(path) => Some(
+                std::fs::read_to_string(path)
+                    .at(format_args!("cannot read {path}"))?
+                    .trim_start_matches('\u{feff}')
+                    .into(),
+            ),
+            None => self.query.clone(),
+        };
+        let files = FileOptions {
+            kind: self.from,
+            delimiter: self.delimiter,
+            no_quotes: self.no_quotes,
+            encoding: self.encoding.clone(),
+            no_header: self.no_header,
+            skip: self.skip,
+            null: self.null.clone(),
+            date_format: self.date_format.clone(),
+            decimal_mark: self.decimal_comma.then_some(Mark::Comma).or(self.decimal_point.then_some(Mark::Point)),
+            keep_empty_rows: self.keep_empty_rows,
+            filename_column: self.filename_column.clone(),
+            ..FileOptions::default()
+        };
+        Ok(Reading {
+            sources: endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<_>>()?,
+            query,
+            files,
+            database: SourceOptions { zero_dates_as_null: self.zero_dates_as_null, ..SourceOptions::default() },
+            types: self.types.clone(),
+            all_text: self.text,
+        })
+    }
+}
+
+impl CopyArguments {
+    pub fn flow(&self) -> Result<Flow> {
+        let Some((target, sources @ [_, ..])) = self.endpoints.split_last() else {
+            return Err(Error::new("the target is missing")
+                .fix("write rowlift copy SOURCE TARGET; the target - prints the rows"));
+        };
+        let mode = match self.mode {
+            None => Mode::Create,
+            Some(ModeName::Append) => Mode::Append,
+            Some(ModeName::Replace) => Mode::Replace,
+        };
+        let mut reading = self.source.reading(sources)?;
+        reading.database.exclude = self.exclude.clone();
+        reading.database.needs_every_row = mode == Mode::Replace && !self.visible_rows;
+
+        let mut target_files = FileOptions {
+            kind: self.to,
+            partition_by: self.partition_by.clone(),
+            max_file_size: self.max_file_size,
+            ..FileOptions::default()
+        };
+        // These three describe the source if it is delimited text, and otherwise the target.
+        if !reading
+            .sources
+            .iter()
+            .any(|source| matches!(source, Endpoint::Files(location) if location.may_be_delimited(self.source.from)))
+        {
+            let FileOptions { delimiter, no_header, null, .. } = reading.files.clone();
+            target_files = FileOptions { delimiter, no_header, null, ..target_files };
+        }
+        let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
+        Ok(Flow {
+            reading,
+            target: Endpoint::parse(target)?,
+            target_files,
+            mode,
+            limit: self.limit,
+            by_position: self.by_position,
+            add_columns: self.add_columns,
+            no_indexes: self.no_indexes,
+            allow_empty: self.allow_empty,
+            rejects: self.rejects.as_deref().map(Location::parse),
+            max_rejects: self.max_rejects,
+            jobs,
+            memory: self.memory.map_or(jobs.max(4) * (64 << 20), |bytes| bytes as usize),
+            dry_run: self.dry_run,
+        })
+    }
+}

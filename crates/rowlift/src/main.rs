@@ -1,0 +1,88 @@
+mod arguments;
+mod display;
+mod progress_bar;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use rowlift_core::{Error, ErrorKind, Result, interrupt};
+use rowlift_flow::Progress;
+
+use crate::arguments::{Arguments, Command, CopyArguments, InspectArguments};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    // Standard output goes to another command, which must not take a failure for an empty input.
+    let writes_rows_to_stdout = std::env::args_os().nth(1).is_some_and(|word| word == "copy")
+        && std::env::args_os().skip(3).any(|word| word == "-");
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(mistake) => {
+            if mistake.use_stderr() && writes_rows_to_stdout {
+                rowlift_files::spoil_stdout();
+            }
+            mistake.exit()
+        }
+    };
+    let spoils_stdout = matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
+    prepare_process();
+    let outcome = std::panic::catch_unwind(|| match &arguments.command {
+        Command::Copy(arguments) => copy(arguments),
+        Command::Inspect(arguments) => inspect(arguments),
+    });
+    match outcome.unwrap_or_else(|_| {
+        Err(Error::new("Rowlift crashed").fix("check whether the input is damaged, and please report this"))
+    }) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            if spoils_stdout {
+                rowlift_files::spoil_stdout();
+            }
+            display::tell(&display::error(&error));
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+fn prepare_process() {
+    // The first signal unwinds and cleans up. After a second, the next run does that.
+    ctrlc::set_handler(|| {
+        if interrupt::request() {
+            std::process::exit(FAILED.into());
+        }
+    })
+    .ok();
+    // A copy of many tables to files holds a descriptor for each.
+    rlimit::increase_nofile_limit(1 << 16).ok();
+}
+
+fn copy(arguments: &CopyArguments) -> Result<()> {
+    let flow = arguments.flow()?;
+    let progress = Progress::default();
+    let summary = progress_bar::shown_during(&progress, flow.target.is_standard_stream(), || {
+        rowlift_flow::copy(&flow, &progress)
+    })?;
+    match (arguments.json, flow.target.is_standard_stream() && !flow.dry_run) {
+        (true, false) => return print(&display::json(&summary)),
+        (true, true) => display::tell(&display::json(&summary)),
+        (false, _) if flow.dry_run => return print(&(display::plan(&summary) + &display::summary(&summary))),
+        (false, _) => display::tell(&display::summary(&summary)),
+    }
+    Ok(())
+}
+
+fn inspect(arguments: &InspectArguments) -> Result<()> {
+    let reading = arguments.source.reading(std::slice::from_ref(&arguments.endpoint))?;
+    let inspection = rowlift_flow::inspect(&reading, arguments.limit, arguments::all_cores())?;
+    print(&if arguments.json { display::json(&inspection) } else { display::inspection(&inspection) })
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}

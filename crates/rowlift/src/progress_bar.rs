@@ -1,0 +1,63 @@
+//! Shows a run's progress on standard error, if that is a terminal.
+
+use std::io::IsTerminal;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use rowlift_flow::Progress;
+
+use crate::display;
+
+const STEPS: u64 = 1000;
+
+/// Runs `work` while another thread draws. A bar would tear rows that go to the same terminal.
+pub fn shown_during<T>(progress: &Progress, rows_go_to_stdout: bool, work: impl FnOnce() -> T) -> T {
+    let is_hidden = rows_go_to_stdout && std::io::stdout().is_terminal();
+    let (running, ended) = channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut painter = Painter {
+                bar: if is_hidden { ProgressBar::hidden() } else { ProgressBar::new(STEPS) },
+                since: Instant::now(),
+                rows: 0,
+            };
+            while ended.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
+                painter.draw(progress);
+            }
+            painter.bar.finish_and_clear();
+        });
+        let _running = running;
+        work()
+    })
+}
+
+struct Painter {
+    bar: ProgressBar,
+    /// When the count of rows last began at zero.
+    since: Instant,
+    rows: u64,
+}
+
+impl Painter {
+    fn draw(&mut self, progress: &Progress) {
+        let state = progress.take();
+        state.notices.iter().for_each(|notice| self.bar.suspend(|| display::tell(&display::line(notice))));
+        if state.rows < std::mem::replace(&mut self.rows, state.rows) {
+            self.since = Instant::now();
+        }
+        let elapsed = self.since.elapsed();
+        let mut message = format!(
+            "{} rows, {}/s",
+            HumanCount(state.rows),
+            HumanCount((state.rows as f64 / elapsed.as_secs_f64()) as u64)
+        );
+        if let Some(done) = state.done.filter(|done| (0.001..0.999).contains(done)) {
+            message += &format!(", {:#} left", HumanDuration(elapsed.mul_f64((1.0 - done) / done)));
+        }
+        let template = if state.done.is_some() { "{bar:24} {percent:>3}% {wide_msg}" } else { "{spinner} {wide_msg}" };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        self.bar.set_position((state.done.unwrap_or(0.0) * STEPS as f64) as u64);
+        self.bar.set_message(format!("{message}  {}", display::line(&state.activity).trim_end()));
+    }
+}
