@@ -9,6 +9,8 @@ pub struct Traits {
     pub engine: &'static str,
     /// Several connections can load at once, so a new table is staged under another name.
     pub parallel_loads: bool,
+    /// Connections that load a table without a primary key all write to its last page.
+    pub keyless_loads_collide: bool,
     /// Otherwise each DDL statement commits.
     pub transactional_ddl: bool,
     pub primary_key_at_creation: bool,

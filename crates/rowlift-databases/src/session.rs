@@ -100,6 +100,7 @@ pub struct BulkLoad {
     /// Quoted.
     pub table: String,
     pub columns: Vec<Column>,
+    pub has_key: bool,
     pub has_triggers: bool,
 }
 

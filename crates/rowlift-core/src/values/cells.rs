@@ -52,15 +52,21 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// Appends `source[start..end]`. A short slice is copied as one fixed block, which spares a call.
+/// Appends the first `length` bytes of a block. Copying all of a fixed size is a few moves, where copying just those
+/// bytes would be a call.
+#[inline(always)]
+pub fn append_start<const N: usize>(block: &[u8; N], length: usize, out: &mut Vec<u8>) {
+    out.reserve(N);
+    out.spare_capacity_mut()[..N].write_copy_of_slice(block);
+    // SAFETY: N bytes past the end were just written, and no more than those are taken in.
+    unsafe { out.set_len(out.len() + length.min(N)) };
+}
+
+/// Appends `source[start..end]`.
 #[inline(always)]
 pub fn append_slice(source: &[u8], start: usize, end: usize, out: &mut Vec<u8>) {
     match source[start..].first_chunk::<32>() {
-        Some(block) if end - start <= 32 => {
-            let length = out.len() + end - start;
-            out.extend_from_slice(block);
-            out.truncate(length);
-        }
+        Some(block) if end - start <= 32 => append_start(block, end - start, out),
         _ => out.extend_from_slice(&source[start..end]),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Unfit;
+use super::{Unfit, append_start};
 
 /// The character between a number's whole part and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +242,36 @@ pub fn ungroup<'a>(text: &[u8], mark: Mark, out: &'a mut Vec<u8>) -> Option<&'a 
     Number::scan(out).is_some().then_some(out)
 }
 
+/// The digits of each number below 10,000, from the left.
+static SMALL_NUMBERS: [[u8; 4]; 10_000] = {
+    let (mut all, mut number) = ([[0; 4]; 10_000], 0);
+    while number < 10_000 {
+        let (mut place, mut rest) = (small_length(number), number);
+        while place > 0 {
+            place -= 1;
+            all[number][place] = b'0' + (rest % 10) as u8;
+            rest /= 10;
+        }
+        number += 1;
+    }
+    all
+};
+
+const fn small_length(number: usize) -> usize {
+    1 + (number >= 10) as usize + (number >= 100) as usize + (number >= 1000) as usize
+}
+
+/// Most integers in tables are small, and those take no branch on their sign or length.
 #[inline(always)]
+pub fn write_int64(value: i64, out: &mut Vec<u8>) {
+    let Some(digits) = SMALL_NUMBERS.get(value.unsigned_abs().min(10_000) as usize) else {
+        return write_integer(value, out);
+    };
+    append_start(b"-", (value < 0) as usize, out);
+    append_start(digits, small_length(value.unsigned_abs() as usize), out);
+}
+
+#[inline]
 pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }

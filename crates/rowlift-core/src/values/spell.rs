@@ -1,6 +1,6 @@
 use arrow_array::Array;
 
-use super::number::{write_decimal, write_float, write_integer};
+use super::number::{write_decimal, write_float, write_int64, write_integer};
 use super::time::{Notation, write_date, write_moment, write_span};
 use super::{Cells, Texts, Values};
 use crate::Type;
@@ -49,7 +49,8 @@ impl<'a> Speller<'a> {
     #[inline(always)]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         match (&self.cells.values, &self.form) {
-            (Values::Int64(values), Form::Plain) => write_integer(values[row], out),
+            (Values::Int64(values), Form::Plain) => write_int64(values[row], out),
+            (Values::Bytes(texts), Form::Plain) => texts.append_to(row, out),
             _ => self.write_other(row, out),
         }
     }

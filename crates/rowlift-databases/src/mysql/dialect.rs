@@ -86,6 +86,7 @@ impl Dialect for MySql {
         Traits {
             engine: ENGINE,
             parallel_loads: true,
+            keyless_loads_collide: true,
             transactional_ddl: false,
             // InnoDB stores rows in their key's order, so adding the key later would write them all again.
             primary_key_at_creation: true,

@@ -12,6 +12,7 @@ impl Dialect for Postgres {
         Traits {
             engine: ENGINE,
             parallel_loads: true,
+            keyless_loads_collide: false,
             transactional_ddl: true,
             primary_key_at_creation: false,
             foreign_keys_at_creation: false,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use rowlift_core::values::time::Notation;
-use rowlift_core::values::{Cells, Speller, Texts, Values, uuid};
+use rowlift_core::values::{Cells, Speller, Texts, Values, append_start, uuid};
 use rowlift_core::{Batch, Column, Type};
 use serde_json::value::RawValue;
 use tokio_postgres::types::Type as Pg;
@@ -66,7 +66,7 @@ fn write_fixed<const N: usize>(value: [u8; N], out: &mut Vec<u8>) {
     let mut cell = [0; 12];
     cell[3] = N as u8;
     cell[4..4 + N].copy_from_slice(&value);
-    out.extend_from_slice(&cell[..4 + N]);
+    append_start(&cell, 4 + N, out);
 }
 
 #[inline(always)]
@@ -80,10 +80,10 @@ fn write_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 
 fn write_binary(encoders: &[(Cells, Encoder)], rows: usize, out: &mut Vec<u8>) {
     for row in 0..rows {
-        out.extend_from_slice(&(encoders.len() as u16).to_be_bytes());
+        append_start(&(encoders.len() as u16).to_be_bytes(), 2, out);
         for (cells, encoder) in encoders {
             if cells.is_null(row) {
-                out.extend_from_slice(&[0xFF; 4]);
+                append_start(&[0xFF; 4], 4, out);
                 continue;
             }
             match *encoder {
@@ -103,7 +103,7 @@ fn write_binary(encoders: &[(Cells, Encoder)], rows: usize, out: &mut Vec<u8>) {
                     micros => write_fixed(micros.saturating_sub(EPOCH_MICROS).max(i64::MIN + 1).to_be_bytes(), out),
                 },
                 Encoder::Bytes(texts) => {
-                    out.extend_from_slice(&(texts.get(row).len() as u32).to_be_bytes());
+                    append_start(&(texts.get(row).len() as u32).to_be_bytes(), 4, out);
                     texts.append_to(row, out);
                 }
                 Encoder::Scaled(values, scale) => {

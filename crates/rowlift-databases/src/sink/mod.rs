@@ -6,6 +6,7 @@
 mod ddl;
 mod leftovers;
 mod merge;
+mod pace;
 mod plan;
 mod stage;
 
@@ -256,6 +257,7 @@ impl Sink for DatabaseSink {
         let load = BulkLoad {
             table: self.dialect.table(into),
             columns: job.table.columns.clone(),
+            has_key: !job.table.primary_key.is_empty(),
             has_triggers: job.route == Route::Direct && job.existing.as_ref().is_some_and(|found| found.has_triggers),
         };
         let helpers = (job.route != Route::Direct && self.dialect.traits().parallel_loads)

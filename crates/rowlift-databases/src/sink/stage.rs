@@ -1,30 +1,33 @@
 //! Streams batches into one table over one connection or several.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use rowlift_core::{
     At, Batch, Error, ErrorKind, InOrder, Misfit, NativeRows, Places, Receipt, Result, Stage, StageWriter, WriteOptions,
 };
 
+use super::pace::Pace;
 use crate::Connection;
 use crate::session::{BulkLoad, Purpose, Rows, Session};
 use crate::source::{Pool, Pooled};
 
-/// A server reports a bad row only when its statement ends, so a statement takes this much and no more.
-const STATEMENT_BYTES: usize = 48 << 20;
 const REFUSAL_FIX: &str = "correct the row, or set such rows aside with --rejects FILE";
 
 pub struct TableStage<'s> {
-    lanes: Lanes<'s>,
+    first: FirstLane<'s>,
+    /// Where further connections come from, if the rows need not all be in one transaction.
+    helpers: Option<(&'s Pool<Box<dyn Session>>, &'s Connection)>,
+    pace: Pace,
     shared: Shared,
 }
 
-enum Lanes<'s> {
-    /// The workers take turns at the publishing connection, in the order of their batches.
-    One(InOrder<(), Lane<'s>>),
-    /// Each worker has a connection, the first the publishing one.
-    Many { first: Mutex<Option<&'s mut dyn Session>>, pool: &'s Pool<Box<dyn Session>>, connection: &'s Connection },
+/// The publishing connection.
+enum FirstLane<'s> {
+    /// The workers take turns in the order of their batches.
+    Only(InOrder<(), Lane<'s>>),
+    Shared(Mutex<Lane<'s>>),
 }
 
 struct Shared {
@@ -42,6 +45,7 @@ struct Lane<'s> {
     /// The rows of each batch in the statement, and where they came from.
     sent: Vec<(usize, Option<Places>)>,
     bytes: usize,
+    started: Instant,
 }
 
 impl<'s> TableStage<'s> {
@@ -53,22 +57,24 @@ impl<'s> TableStage<'s> {
         in_transaction: bool,
         options: &WriteOptions,
     ) -> Self {
-        let native_format = session.dialect().native_format(&load.columns);
-        let lanes = match helpers {
-            Some((pool, connection)) => Lanes::Many { first: Mutex::new(Some(session)), pool, connection },
-            None => Lanes::One(InOrder::new(Lane::new(Held::Borrowed(session)), 0)),
+        let dialect = session.dialect();
+        let native_format = dialect.native_format(&load.columns);
+        let pace = Pace::new(dialect.traits().keyless_loads_collide && !load.has_key && !options.set_aside);
+        let lane = Lane::new(Held::Borrowed(session));
+        let first = if helpers.is_some() {
+            FirstLane::Shared(Mutex::new(lane))
+        } else {
+            FirstLane::Only(InOrder::new(lane, 0))
         };
-        Self {
-            lanes,
-            shared: Shared {
-                load,
-                label,
-                native_format,
-                in_transaction,
-                set_aside: options.set_aside,
-                rows: AtomicU64::new(0),
-            },
-        }
+        let shared = Shared {
+            load,
+            label,
+            native_format,
+            in_transaction,
+            set_aside: options.set_aside,
+            rows: AtomicU64::new(0),
+        };
+        Self { first, helpers, pace, shared }
     }
 }
 
@@ -79,7 +85,7 @@ enum Held<'s> {
 
 impl<'s> Lane<'s> {
     fn new(held: Held<'s>) -> Self {
-        Self { held, sent: Vec::new(), bytes: 0 }
+        Self { held, sent: Vec::new(), bytes: 0, started: Instant::now() }
     }
 
     fn session(&mut self) -> &mut dyn Session {
@@ -89,7 +95,7 @@ impl<'s> Lane<'s> {
         }
     }
 
-    fn write(&mut self, shared: &Shared, rows: Rows) -> Result<Vec<Misfit>> {
+    fn write(&mut self, shared: &Shared, pace: &Pace, rows: Rows) -> Result<Vec<Misfit>> {
         match rows {
             _ if rows.count() == 0 => {}
             Rows::Batch(batch) if shared.set_aside => return self.write_what_fits(shared, batch).at(&shared.label),
@@ -98,10 +104,15 @@ impl<'s> Lane<'s> {
                     rows.count(),
                     if let Rows::Batch(batch) = rows { Some(batch.places.clone()) } else { None },
                 ));
+                if self.bytes == 0 {
+                    self.started = Instant::now();
+                }
                 self.bytes += rows.bytes();
                 self.session().send(&shared.load, rows).map_err(|error| self.locate(shared, error))?;
-                if self.bytes >= STATEMENT_BYTES {
+                if self.bytes >= pace.statement_bytes() {
+                    let (bytes, is_helper) = (self.bytes, matches!(self.held, Held::Pooled(_)));
                     self.flush(shared)?;
+                    pace.record(bytes as f64 / self.started.elapsed().as_secs_f64(), is_helper);
                 }
             }
         }
@@ -196,11 +207,8 @@ impl Shared {
 
 impl Stage for TableStage<'_> {
     fn max_writers(&self) -> usize {
-        match self.lanes {
-            // A few decoders keep one connection busy.
-            Lanes::One(_) => 4,
-            Lanes::Many { connection, .. } => connection.max_connections,
-        }
+        // A few decoders keep one connection busy.
+        self.helpers.map_or(4, |(_, connection)| connection.max_connections)
     }
 
     fn native_format(&self) -> Option<String> {
@@ -208,45 +216,57 @@ impl Stage for TableStage<'_> {
     }
 
     fn writer(&self) -> Result<Box<dyn StageWriter + '_>> {
-        Ok(Box::new(Writer { stage: self, own: None }))
+        Ok(Box::new(Writer { stage: self, is_first: None, own: None }))
     }
 
     fn abandon(&self) {
-        if let Lanes::One(turns) = &self.lanes {
+        if let FirstLane::Only(turns) = &self.first {
             turns.abandon();
         }
     }
 
     fn finish(self: Box<Self>) -> Result<Receipt> {
-        if let Lanes::One(turns) = self.lanes {
-            turns.into_consumer().flush(&self.shared)?;
-        }
+        let mut first = match self.first {
+            FirstLane::Only(turns) => turns.into_consumer(),
+            FirstLane::Shared(lane) => lane.into_inner(),
+        };
+        first.flush(&self.shared)?;
         Ok(Receipt { rows: self.shared.rows.into_inner(), ..Receipt::default() })
     }
 }
 
 struct Writer<'w, 's> {
     stage: &'w TableStage<'s>,
-    /// Taken with the first rows, so that a worker without any costs no connection.
+    /// The first worker that has rows keeps to the publishing connection.
+    is_first: Option<bool>,
+    /// Taken when it is needed, so that a small table costs one connection.
     own: Option<Lane<'s>>,
 }
 
 impl Writer<'_, '_> {
     fn send(&mut self, sequence: u64, rows: Rows) -> Result<Vec<Misfit>> {
-        let shared = &self.stage.shared;
-        match (&self.stage.lanes, &mut self.own) {
-            (Lanes::One(turns), _) => {
+        let TableStage { first, helpers, pace, shared } = self.stage;
+        let first = match first {
+            FirstLane::Only(turns) => {
                 let mut refused = Vec::new();
-                turns.push(sequence, (), 1, |lane, ()| lane.write(shared, rows).map(|found| refused = found))?;
-                Ok(refused)
+                turns.push(sequence, (), 1, |lane, ()| lane.write(shared, pace, rows).map(|found| refused = found))?;
+                return Ok(refused);
             }
-            (_, Some(lane)) => lane.write(shared, rows),
-            (Lanes::Many { first, pool, connection }, own) => {
-                let first = first.lock().take().map(Held::Borrowed);
-                let held = first.map_or_else(|| pool.take(|| connection.open(Purpose::Write)).map(Held::Pooled), Ok)?;
-                own.insert(Lane::new(held)).write(shared, rows)
-            }
+            FirstLane::Shared(first) => first,
+        };
+        if rows.count() == 0 {
+            return Ok(Vec::new());
         }
+        let is_first = *self.is_first.get_or_insert_with(|| pace.join());
+        let Some((pool, connection)) = helpers.filter(|_| !is_first && pace.is_parallel()) else {
+            self.own.take().map(|mut lane| lane.flush(shared)).transpose()?;
+            return first.lock().write(shared, pace, rows);
+        };
+        let lane = match &mut self.own {
+            Some(lane) => lane,
+            none => none.insert(Lane::new(Held::Pooled(pool.take(|| connection.open(Purpose::Write))?))),
+        };
+        lane.write(shared, pace, rows)
     }
 }
 

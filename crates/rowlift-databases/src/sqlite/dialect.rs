@@ -11,6 +11,7 @@ impl Dialect for Sqlite {
         Traits {
             engine: ENGINE,
             parallel_loads: false,
+            keyless_loads_collide: false,
             transactional_ddl: true,
             primary_key_at_creation: true,
             foreign_keys_at_creation: true,

@@ -1,22 +1,40 @@
 use std::io::Write;
 
-use arrow_schema::SchemaRef;
+use arrow_array::ArrayRef;
+use arrow_schema::{Field, SchemaRef};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
 use rowlift_core::{Batch, Column, Result};
 
 use super::arrow_types::{out_of_storage, schema_of};
-use super::parquet_error;
+use super::{flat, parquet_error};
 use crate::write::encoder::{Encoder, Output};
 
 /// Each piece is one row group.
 pub struct ParquetEncoder {
     schema: SchemaRef,
+    leaves: SchemaDescriptor,
     column_writers: ArrowRowGroupWriterFactory,
+}
+
+pub enum ColumnChunk {
+    Flat(flat::Encoded),
+    Other(ArrowColumnChunk),
+}
+
+impl ColumnChunk {
+    fn metadata(&self) -> &ColumnChunkMetaData {
+        match self {
+            ColumnChunk::Flat((_, close)) => &close.metadata,
+            ColumnChunk::Other(chunk) => &chunk.close().metadata,
+        }
+    }
 }
 
 fn open<W: Write + Send>(
@@ -34,41 +52,56 @@ fn open<W: Write + Send>(
 impl ParquetEncoder {
     pub fn new(columns: &[Column]) -> Result<Self> {
         let schema = schema_of(columns);
-        Ok(Self { column_writers: open(std::io::sink(), &schema)?.1, schema })
+        let (file, column_writers) = open(std::io::sink(), &schema)?;
+        Ok(Self { leaves: file.schema_descr().clone(), column_writers, schema })
     }
 }
 
+/// Writes a column with the library, which has a writer for each of its leaves.
+fn encode_other(arrays: &[&ArrayRef], field: &Field, mut writers: Vec<ArrowColumnWriter>) -> Result<Vec<ColumnChunk>> {
+    for array in arrays {
+        let leaves = compute_leaves(field, &out_of_storage(array, field)?).map_err(parquet_error)?;
+        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf)).map_err(parquet_error)?;
+    }
+    writers.into_iter().map(|writer| writer.close().map(ColumnChunk::Other).map_err(parquet_error)).collect()
+}
+
 impl Encoder for ParquetEncoder {
-    type Piece = Vec<ArrowColumnChunk>;
+    type Piece = Vec<ColumnChunk>;
     type File = SerializedFileWriter<Box<dyn Write + Send>>;
 
     const GROUP_ROWS: Option<usize> = Some(120_000);
 
     fn encode(&self, batches: &[Batch]) -> Result<Self::Piece> {
-        let mut writers = self.column_writers.create_column_writers(0).map_err(parquet_error)?.into_iter();
-        let mut chunks = Vec::new();
+        let (mut chunks, mut writers) = (Vec::new(), Vec::new());
         for (position, field) in self.schema.fields().iter().enumerate() {
-            let mut own = Vec::new();
-            for batch in batches {
-                let leaves =
-                    compute_leaves(field, &out_of_storage(&batch.columns[position], field)?).map_err(parquet_error)?;
-                own.extend(writers.by_ref().take(leaves.len() - own.len()));
-                own.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf)).map_err(parquet_error)?;
+            let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| &batch.columns[position]).collect();
+            if let Some(encoded) = flat::encode(&arrays, &self.leaves.column(chunks.len())) {
+                chunks.push(ColumnChunk::Flat(encoded.map_err(parquet_error)?));
+                continue;
             }
-            for writer in own {
-                chunks.push(writer.close().map_err(parquet_error)?);
+            if writers.is_empty() {
+                writers = self
+                    .column_writers
+                    .create_column_writers(0)
+                    .map_err(parquet_error)?
+                    .into_iter()
+                    .map(Some)
+                    .collect();
             }
+            let own =
+                (chunks.len()..writers.len()).take_while(|&leaf| self.leaves.get_column_root_idx(leaf) == position);
+            chunks.extend(encode_other(&arrays, field, own.filter_map(|leaf| writers[leaf].take()).collect())?);
         }
         Ok(chunks)
     }
 
     fn size(&self, piece: &Self::Piece) -> usize {
         const FOOTER_ENTRY: usize = 320;
-        let size = |chunk: &ArrowColumnChunk| {
-            let metadata = &chunk.close().metadata;
+        let size = |metadata: &ColumnChunkMetaData| {
             metadata.compressed_size() as usize + metadata.column_path().string().len() + FOOTER_ENTRY
         };
-        piece.iter().map(size).sum()
+        piece.iter().map(ColumnChunk::metadata).map(size).sum()
     }
 
     fn overhead(&self) -> usize {
@@ -82,7 +115,12 @@ impl Encoder for ParquetEncoder {
     fn append(&self, file: &mut Self::File, piece: Self::Piece) -> Result<()> {
         let write = || -> Result<_, ParquetError> {
             let mut group = file.next_row_group()?;
-            piece.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            for chunk in piece {
+                match chunk {
+                    ColumnChunk::Flat((pages, close)) => group.append_column(&pages, close)?,
+                    ColumnChunk::Other(chunk) => chunk.append_to_row_group(&mut group)?,
+                }
+            }
             group.close()
         };
         write().map(drop).map_err(parquet_error)

@@ -74,7 +74,7 @@ impl RowEncoding for CsvEncoding {
         for row in 0..batch.rows {
             for (speller, texts) in &spellers {
                 match texts {
-                    _ if speller.cells.is_null(row) => out.extend(&self.null),
+                    _ if speller.cells.is_null(row) => self.null.iter().for_each(|&byte| out.push(byte)),
                     Some((texts, may_be_special)) => self.write_text(texts.get(row), *may_be_special, out),
                     None if numbers_are_safe => speller.write(row, out),
                     None => self.write_text(speller.to_text(row).unwrap_or_default().as_bytes(), true, out),

@@ -1,3 +1,4 @@
+use rowlift_core::values::append_start;
 use rowlift_core::values::json::{JsonSpeller, write_string};
 use rowlift_core::{Batch, Column};
 
@@ -12,9 +13,9 @@ pub struct JsonEncoding {
 
 /// What precedes a value, such as `,"name":`.
 struct Key {
-    /// Padded to whole blocks, because copying a fixed size needs no call.
-    blocks: Vec<[u8; 32]>,
-    padding: usize,
+    text: Vec<u8>,
+    /// The same in a fixed block, if it fits one.
+    short: Option<[u8; 32]>,
 }
 
 impl JsonEncoding {
@@ -23,9 +24,8 @@ impl JsonEncoding {
             let mut text = vec![if index == 0 { b'{' } else { b',' }];
             write_string(column.name.as_bytes(), &mut text);
             text.push(b':');
-            let padding = text.len().next_multiple_of(32) - text.len();
-            text.resize(text.len() + padding, 0);
-            Key { blocks: text.as_chunks().0.to_vec(), padding }
+            let short = (text.len() <= 32).then(|| std::array::from_fn(|index| text.get(index).copied().unwrap_or(0)));
+            Key { text, short }
         };
         Self { columns: columns.to_vec(), keys: columns.iter().enumerate().map(key).collect(), in_array: false }
     }
@@ -46,8 +46,10 @@ impl RowEncoding for JsonEncoding {
             }
             out.extend(spellers.is_empty().then_some(b'{'));
             for (key, speller) in self.keys.iter().zip(&spellers) {
-                key.blocks.iter().for_each(|block| out.extend_from_slice(block));
-                out.truncate(out.len() - key.padding);
+                match key.short {
+                    Some(ref block) => append_start(block, key.text.len(), out),
+                    None => out.extend_from_slice(&key.text),
+                }
                 speller.write(row, out);
             }
             out.push(b'}');

@@ -3,8 +3,12 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rowlift_core::{At, Result, interrupt};
+
+use super::durable::DurableWriter;
 
 /// The draft's name depends only on the target's, and its lock is the lease: runs on one target take turns, and each
 /// reuses, and so clears, what a killed one left.
@@ -12,6 +16,7 @@ pub struct Draft {
     target: PathBuf,
     path: PathBuf,
     file: File,
+    content: Arc<Mutex<Option<DurableWriter>>>,
     published: bool,
     /// Folders that were made for the draft, innermost first.
     made_folders: Vec<PathBuf>,
@@ -26,7 +31,7 @@ impl Draft {
         let made_folders =
             target.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
         let file = lock(&path).at(format_args!("cannot write {}", target.display()))?;
-        let draft = Draft { target, path, file, published: false, made_folders };
+        let draft = Draft { target, path, file, content: Arc::default(), published: false, made_folders };
         draft.file.set_len(0)?;
         if let Ok(existing) = draft.target.metadata() {
             draft.file.set_permissions(existing.permissions())?;
@@ -35,12 +40,14 @@ impl Draft {
     }
 
     pub fn writer(&self) -> Result<Box<dyn Write + Send>> {
-        Ok(Box::new(FlushingAhead { file: self.file.try_clone()?, written: 0, flushed: 0 }))
+        *self.content.lock() = Some(DurableWriter::new(self.file.try_clone()?));
+        Ok(Box::new(Content(self.content.clone())))
     }
 
     /// Makes the content durable. A full disk may show only now.
     pub fn seal(&self) -> Result<()> {
-        self.file.sync_data().at(format_args!("cannot write {}", self.target.display()))
+        let content = self.content.lock().take();
+        content.map_or(Ok(()), DurableWriter::sync).at(format_args!("cannot write {}", self.target.display()))
     }
 
     pub fn publish(&mut self) -> Result<()> {
@@ -80,25 +87,14 @@ impl Drop for Draft {
     }
 }
 
-/// Starts writing to the disk early, so that the final sync has little left to wait for.
-struct FlushingAhead {
-    file: File,
-    written: u64,
-    flushed: u64,
-}
+/// A format's handle on the draft. Flushing waits for [`Draft::seal`].
+struct Content(Arc<Mutex<Option<DurableWriter>>>);
 
-impl Write for FlushingAhead {
+impl Write for Content {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        const STEP: u64 = 8 << 20;
-        let count = self.file.write(bytes)?;
-        self.written += count as u64;
-        if self.written >= self.flushed + STEP {
-            #[cfg(target_os = "linux")]
-            rustix::fs::fadvise(&self.file, self.flushed, std::num::NonZero::new(STEP), rustix::fs::Advice::DontNeed)
-                .ok();
-            self.flushed += STEP;
-        }
-        Ok(count)
+        let mut content = self.0.lock();
+        content.as_mut().ok_or_else(|| io::Error::other("the file is already closed"))?.write_all(bytes)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Files, folders and standard output as one kind of sink.
 
 mod draft;
+mod durable;
 pub mod encoder;
 mod folder;
 mod partition;
