@@ -114,6 +114,8 @@ pub struct Limits {
     pub exact_bytes: Option<u64>,
     /// The only texts that the column holds.
     pub choices: Option<Vec<String>>,
+    /// A value is any of the choices in their order, with commas between them.
+    pub combines_choices: bool,
     pub no_nul: bool,
     pub no_nan: bool,
     pub no_infinity: bool,
@@ -121,6 +123,10 @@ pub struct Limits {
     pub common_years: bool,
     /// Numbers are kept as 64-bit integers or doubles, whatever the declaration says.
     pub double_digits: bool,
+    /// Decimals are kept as 32-bit floats.
+    pub float_digits: bool,
+    /// The server rounds this type's values in a way that only it can check. This is the type without the rounding.
+    pub unrounded: Option<String>,
 }
 
 /// A type in its engine's own words, which lets a copy within that engine keep it.

@@ -33,7 +33,7 @@ pub struct WriteOptions {
     pub allow_empty: bool,
     /// Hand back rows that the database refuses, and go on.
     pub set_aside: bool,
-    /// The source may itself be waiting for the target's locks, so take none until every row has been read.
+    /// The source holds a lock on the target's database, so take none until every row has been read.
     pub source_may_need_target: bool,
 }
 
@@ -136,6 +136,8 @@ pub trait StageWriter {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub rows: u64,
+    /// Rows of the source that were set aside, so that their absence does not mean deletion.
+    pub rejected: u64,
     /// The staged files with their rows, where the sink did not name them in advance.
     pub objects: Vec<(String, u64)>,
 }

@@ -40,12 +40,28 @@ pub enum Kind {
 pub struct Described {
     pub table: Table,
     pub kind: Kind,
-    pub has_triggers: bool,
-    /// A policy decides which rows this user sees and writes.
-    pub has_row_policy: bool,
+    /// The kinds of its [`Question::Extras`].
+    extras: Vec<String>,
 }
 
+impl Described {
+    pub fn has(&self, kind: &str) -> bool {
+        self.extras.iter().any(|extra| extra == kind)
+    }
+
+    /// Whether an INSERT should override the table's own way with conflicts, which could drop rows. That also
+    /// overrides the statements in its triggers, so it is not done without need.
+    pub fn overrides_conflicts(&self) -> bool {
+        !self.has(TRIGGER) || self.has(CONFLICT_CLAUSE)
+    }
+}
+
+pub const TRIGGER: &str = "trigger";
+/// A policy decides which rows this user sees and writes.
 pub const ROW_POLICY: &str = "row policy";
+pub const CONFLICT_CLAUSE: &str = "ON CONFLICT clause";
+/// Another table inherits from this one, and its rows show here too.
+pub const HEIR: &str = "inheritance by";
 /// Rowlift's own tables start with this, and a `*` passes over them.
 pub const OWN_PREFIX: &str = "_rowlift_";
 
@@ -94,7 +110,7 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
     }
     let blank = |(name, kind): &(String, Kind)| {
         let table = Table::new(TableName { schema: Some(schema.into()), name: name.clone() }, Vec::new());
-        Described { table, kind: *kind, has_triggers: false, has_row_policy: false }
+        Described { table, kind: *kind, extras: Vec::new() }
     };
     let mut all: Vec<Described> = relations.iter().map(blank).collect();
     let mut by_name: HashMap<&str, &mut Described> =
@@ -121,8 +137,7 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
     }
     for [table, kind, name] in ask(session, Question::Extras, schema, &names)? {
         let Some(found) = by_name.get_mut(table.as_str()) else { continue };
-        found.has_triggers |= kind == "trigger";
-        found.has_row_policy |= kind == ROW_POLICY;
+        found.extras.push(kind.clone());
         found.table.left_out.push(format!("{kind} {name}").trim_end().into());
     }
     Ok(all)

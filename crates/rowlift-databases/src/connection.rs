@@ -62,7 +62,8 @@ impl Connection {
         if let Some(path) = text.strip_prefix("sqlite:") {
             return Ok(Self::embedded(path.strip_prefix("//").unwrap_or(path)));
         }
-        match text.split_once("://") {
+        let mistyped = text.split_once(':').filter(|(scheme, _)| connector(scheme).is_some());
+        match text.split_once("://").or(mistyped) {
             Some((scheme, _)) => Self::parse_url(scheme, text).map(Some),
             None if EMBEDDED_EXTENSIONS.iter().any(|ending| text.to_lowercase().ends_with(ending)) => {
                 Ok(Self::embedded(text))
@@ -101,6 +102,7 @@ impl Connection {
         let url = url::Url::parse(text).map_err(|cause| malformed(&cause))?;
         let stray_at = url.path().contains('@')
             || url.fragment().is_some()
+            || url.query_pairs().any(|(name, _)| name.contains('@'))
             || (url.username().is_empty() && url.port().is_some() && text.contains('@'));
         if stray_at {
             return Err(malformed(&"it has a character that needs escaping"));
@@ -195,6 +197,8 @@ mod tests {
             "postgres://ann:12/hunter2@db/shop",
             "postgres://ann:12?hunter2@db/shop",
             "postgres://ann:hunter2#x@db/shop",
+            "postgres:/ann:hunter2@db/shop",
+            "postgres://ann:p@db?hunter2@db/shop",
             "postgress://ann:hunter2@db/shop",
         ] {
             let shown = format!("{:?}", Connection::parse(url));

@@ -1,5 +1,6 @@
 //! How one engine spells SQL and declares types. Nothing here talks to a server.
 
+use rowlift_core::values::time::Notation;
 use rowlift_core::{Column, Index, Table, TableName};
 
 use crate::catalog::Question;
@@ -11,6 +12,8 @@ pub struct Traits {
     pub parallel_loads: bool,
     /// Connections that load a table without a primary key all write to its last page.
     pub keyless_loads_collide: bool,
+    /// A bulk statement holds the table's id counter until it ends.
+    pub loads_lock_counters: bool,
     /// Otherwise each DDL statement commits.
     pub transactional_ddl: bool,
     pub primary_key_at_creation: bool,
@@ -29,6 +32,8 @@ pub struct Traits {
 pub struct Transaction<'a> {
     /// The existing tables that it writes, by name.
     pub tables: &'a [TableName],
+    /// All the columns that it writes.
+    pub columns: &'a [&'a Column],
     /// Other writers must wait, since the tables' whole contents are at stake.
     pub exclusive: bool,
     /// Foreign keys among the tables form a cycle, so no order of statements satisfies them all.
@@ -38,8 +43,18 @@ pub struct Transaction<'a> {
 pub trait Dialect: Send + Sync {
     fn traits(&self) -> Traits;
 
+    /// What [`Traits::max_name_bytes`] limits.
+    fn name_length(&self, name: &str) -> usize {
+        name.len()
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    /// How a literal spells times.
+    fn notation(&self) -> Notation {
+        Notation::SQL
     }
 
     fn literal(&self, text: &str) -> String {
@@ -128,7 +143,7 @@ pub trait Dialect: Send + Sync {
         format!("DELETE FROM {target} AS t WHERE {condition}")
     }
 
-    fn insert_select(&self, target: &str, columns: &str, select: &str) -> String {
+    fn insert_select(&self, target: &str, columns: &str, select: &str, _overrides_conflicts: bool) -> String {
         format!("INSERT INTO {target} ({columns}) {select}")
     }
 

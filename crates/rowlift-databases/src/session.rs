@@ -101,7 +101,9 @@ pub struct BulkLoad {
     pub table: String,
     pub columns: Vec<Column>,
     pub has_key: bool,
+    pub has_counter: bool,
     pub has_triggers: bool,
+    pub overrides_conflicts: bool,
 }
 
 #[derive(Clone, Copy)]

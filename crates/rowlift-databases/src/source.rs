@@ -101,7 +101,7 @@ fn select_tables(
     chosen.sort_by(|a, b| a.0.cmp(&b.0));
     chosen.dedup();
     let tables = catalog::describe(session, &schema, &chosen)?;
-    if let Some(hidden) = tables.iter().find(|found| found.has_row_policy && options.needs_every_row) {
+    if let Some(hidden) = tables.iter().find(|found| found.has(catalog::ROW_POLICY) && options.needs_every_row) {
         return Err(Error::new(format!("a row policy may hide rows of {} from this user", hidden.table.name.name))
             .fix("read as a user who sees every row, or add --visible-rows to take the visible ones for all"));
     }

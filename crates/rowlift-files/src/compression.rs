@@ -22,6 +22,17 @@ impl Compression {
         }
     }
 
+    /// For a stream, which has no name.
+    pub fn of_content(head: &[u8]) -> Self {
+        match head {
+            [0x1F, 0x8B, ..] => Self::Gzip,
+            [0x28, 0xB5, 0x2F, 0xFD, ..] => Self::Zstd,
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] | [b'B', b'Z', b'h', _, 0x17, ..] => Self::Bzip2,
+            [0xFD, b'7', b'z', b'X', b'Z', ..] => Self::Xz,
+            _ => Self::None,
+        }
+    }
+
     pub fn suffix(self) -> &'static str {
         match self {
             Self::None => "",

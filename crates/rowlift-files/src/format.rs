@@ -44,12 +44,20 @@ impl Format {
 
     /// The format of a stream that has no name, by its first bytes.
     pub(crate) fn of_content(head: &[u8]) -> Format {
-        match head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start() {
+        if head.starts_with(&[0xFF; 4]) {
+            return Format::Arrow;
+        }
+        let text = encoding_rs::UTF_8.decode(head).0;
+        let key = text.split_once(": ").map(|(key, _)| key);
+        let starts_with_key = key.is_some_and(|key| key.chars().all(|c| c.is_alphanumeric() || c == '_'))
+            && !text.contains([',', ';', '\t']);
+        match text.trim_start().as_bytes() {
             [b'P', b'A', b'R', b'1', ..] => Format::Parquet,
-            [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xFF, 0xFF, 0xFF, 0xFF, ..] => Format::Arrow,
+            [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Format::Arrow,
             [b'P', b'K', 3, 4, ..] => Format::Xlsx,
             [b'{' | b'[', ..] => Format::JsonLines,
-            [b'-', b'-', b'-', ..] => Format::Yaml,
+            [b'-', b'-', b'-', ..] | [b'-', b' ', ..] => Format::Yaml,
+            _ if starts_with_key => Format::Yaml,
             _ => Format::Csv,
         }
     }

@@ -60,6 +60,8 @@ pub struct FileOptions {
     pub decimal_mark: Option<Mark>,
     pub keep_empty_rows: bool,
     pub filename_column: Option<String>,
+    /// The run's own target, which a folder or glob around it does not include.
+    pub target: Option<PathBuf>,
     pub partition_by: Vec<String>,
     pub max_file_size: Option<u64>,
 }

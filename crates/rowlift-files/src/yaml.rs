@@ -2,6 +2,7 @@
 //!
 //! They are read by rewriting them as JSON on the same lines, so that both formats follow one set of rules.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 
@@ -145,7 +146,7 @@ impl Rewriter<'_> {
         }
         if self.open.is_empty() {
             // An empty document is no row.
-            if self.row != b"null" {
+            if self.row != b"null" || self.in_list {
                 self.row.push(b' ');
                 self.out.write_all(&self.row)?;
             }
@@ -156,8 +157,8 @@ impl Rewriter<'_> {
 }
 
 /// The JSON of an unquoted scalar that is not text. As in CSV, a number with leading zeros is a code, and so text.
-fn plain_scalar(text: &str) -> Option<&str> {
-    Some(match text {
+fn plain_scalar(text: &str) -> Option<Cow<'_, str>> {
+    Some(Cow::Borrowed(match text {
         "" | "~" | "null" | "Null" | "NULL" => "null",
         "true" | "True" | "TRUE" => "true",
         "false" | "False" | "FALSE" => "false",
@@ -165,13 +166,16 @@ fn plain_scalar(text: &str) -> Option<&str> {
         ".inf" | ".Inf" | ".INF" => "Infinity",
         "-.inf" | "-.Inf" | "-.INF" => "-Infinity",
         _ => {
-            let number = Number::scan(text.as_bytes())?;
-            let is_json = matches!(number.whole, [_] | [b'1'..=b'9', ..])
-                && !text.starts_with('+')
-                && number.fraction.is_empty() != text.contains('.');
-            is_json.then_some(text)?
+            let number = Number::scan(text.as_bytes()).filter(|number| !matches!(number.whole, [b'0', _, ..]))?;
+            if number.whole.is_empty() || number.fraction.is_empty() == text.contains('.') || text.starts_with('+') {
+                let mut json = Vec::new();
+                number.write_plain(number.written_scale(), &mut json);
+                // A plus before a whole number is likelier a phone's than a sign.
+                return String::from_utf8(json).ok().filter(|_| text.contains('.')).map(Cow::Owned);
+            }
+            text
         }
-    })
+    }))
 }
 
 /// One document for each row. Values are written as JSON, which every YAML reader takes the same way.
@@ -210,15 +214,23 @@ impl RowEncoding for YamlEncoding {
                 out.extend_from_slice(key);
                 value.clear();
                 speller.write(row, &mut value);
-                write_printable(&value, out);
+                write_for_yaml(&value, out);
                 out.push(b'\n');
             }
         }
     }
 }
 
-/// Escapes the characters that JSON allows in a string and YAML refuses or takes for line ends.
-fn write_printable(json: &[u8], out: &mut Vec<u8>) {
+/// Escapes the characters that JSON allows in a string and YAML refuses or takes for line ends, and gives an exponent
+/// the point and sign without which YAML 1.1 reads it as text.
+fn write_for_yaml(json: &[u8], out: &mut Vec<u8>) {
+    if let Some((mantissa, exponent)) =
+        Number::scan(json).and_then(|_| str::from_utf8(json).ok()?.split_once(['e', 'E']))
+    {
+        let (point, sign) =
+            (if mantissa.contains('.') { "" } else { ".0" }, if exponent.starts_with(['+', '-']) { "" } else { "+" });
+        return out.extend(format!("{mantissa}{point}e{sign}{exponent}").bytes());
+    }
     if json.iter().all(|&byte| byte < 0x7F) {
         return out.extend_from_slice(json);
     }

@@ -116,7 +116,7 @@ impl Attempt<'_> {
         let pairs = existing.map_or(Ok(vec![None; table.columns.len()]), |existing| matching.pair(table, existing))?;
         let stated = self.flow.reading.stated_columns(table);
         let wish = |(pair, stated): (&Option<&Column>, Option<Column>)| {
-            pair.filter(|column| !column.untyped).cloned().or(stated)
+            stated.or(pair.filter(|column| !column.untyped).cloned())
         };
         let wishes = Wishes {
             delivery: traits.delivery,
@@ -125,8 +125,8 @@ impl Attempt<'_> {
         };
         let table = source.settle(&wishes)?;
         if table.columns.is_empty() && existing.is_none() && !wishes.is_for_text_file() {
-            return Err(Error::new(format!("the source {} is empty, so there are no columns to create", table.name))
-                .fix("check the export that made it"));
+            return Err(Error::new(format!("the source {} has no rows, and so no columns to create", table.name))
+                .fix("check the export that made it, or create the target first"));
         }
         left_out.extend(table.skipped.iter().map(|what| format!("{}: {what}", table.name.name)));
 
@@ -154,6 +154,9 @@ impl Attempt<'_> {
             format!("{}: column {}, which the target computes", table.name.name, table.columns[position].name)
         }));
         renamed.columns = written.iter().map(|&position| renamed.columns[position].clone()).collect();
+        if let Some(existing) = existing.filter(|_| table.columns.is_empty()) {
+            renamed.columns = existing.columns.iter().filter(|column| !column.generated).cloned().collect();
+        }
         let is_sampled =
             |position: usize| !self.thorough && unmeasured.iter().any(|(measured, _)| *measured == position);
         let written = written.into_iter().map(|position| (position, is_sampled(position))).collect();
@@ -171,7 +174,9 @@ impl Attempt<'_> {
     ) -> Result<Receipt> {
         let keeps_order = sink.traits().keeps_order && source.is_ordered();
         let stage = (!self.flow.dry_run).then(|| sink.stage(planned.load)).transpose()?;
-        let may_pass_through = rejects.is_none() && settled.written.len() == settled.table.columns.len();
+        // A new table of the source's own types refuses nothing.
+        let may_pass_through =
+            (rejects.is_none() || planned.creates) && settled.written.len() == settled.table.columns.len();
         let format = stage.as_ref().and_then(|stage| stage.native_format()).filter(|_| may_pass_through);
         let native = format.is_some_and(|format| source.accept_native(&format));
         let channel = |(&(position, sampled), column): (&(usize, bool), &Column)| Channel {
@@ -205,7 +210,7 @@ impl Attempt<'_> {
                 planned.target, receipt.rows
             )));
         }
-        Ok(receipt)
+        Ok(Receipt { rejected: counts.rejected, ..receipt })
     }
 }
 

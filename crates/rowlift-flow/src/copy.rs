@@ -40,7 +40,10 @@ const PAUSES: [Duration; 5] = [
 pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
     flow.check()?;
     let started = Instant::now();
-    let (mut sources, mut thorough) = (None, false);
+    // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
+    let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
+    let (mut sources, mut thorough) =
+        (None, into_file && flow.reading.sources.iter().any(Endpoint::is_standard_stream));
     let (mut pauses, mut races) = (PAUSES.into_iter(), 0..5);
     loop {
         let mut can_repeat = true;
@@ -138,13 +141,9 @@ impl Flow {
     }
 
     pub(crate) fn write_options(&self) -> WriteOptions {
-        // Another Rowlift at the far end of a pipe may be reading the target too.
         let may_need_target = |source: &Endpoint| match (source, &self.target) {
             (Endpoint::Database { connection, .. }, Endpoint::Database { connection: target, .. }) => {
                 connection.file().is_some_and(|file| Some(file) == target.file())
-            }
-            (_, Endpoint::Database { connection, .. }) => {
-                source.is_standard_stream() && self.rejects.is_none() && connection.file().is_some()
             }
             _ => false,
         };

@@ -12,7 +12,7 @@ pub enum Endpoint {
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Endpoint> {
         // In a URL, a `#` before an `@` is in the password.
-        let split = text.rsplit_once('#').filter(|(address, table)| !(address.contains("://") && table.contains('@')));
+        let split = text.rsplit_once('#').filter(|(address, table)| !(address.contains(':') && table.contains('@')));
         let (address, table) = split.map_or((text, None), |(address, table)| (address, Some(table)));
         if let Some(connection) = Connection::parse(address)? {
             let table = table.map(|table| table_name(table, !connection.is_embedded)).transpose()?;

@@ -100,6 +100,10 @@ impl Transfer<'_> {
     }
 
     fn write(&self, sequence: u64, mut batch: Batch, writer: Option<&mut (dyn StageWriter + '_)>) -> Result<Counts> {
+        if self.channels.is_empty() && batch.rows > batch.misfits.len() {
+            return Err(Error::new(format!("the rows of {} have no columns to write", batch.places.origin()))
+                .fix("check the source"));
+        }
         let mut misfits = std::mem::take(&mut batch.misfits);
         let mut columns = Vec::with_capacity(self.channels.len());
         for channel in &self.channels {

@@ -256,6 +256,10 @@ impl CopyArguments {
         reading.database.exclude = self.exclude.clone();
         reading.database.needs_every_row = mode == Mode::Replace && !self.visible_rows;
 
+        let target = Endpoint::parse(target)?;
+        if let Endpoint::Files(location) = &target {
+            reading.files.target = Some(location.path.clone());
+        }
         let mut target_files = FileOptions {
             kind: self.to,
             partition_by: self.partition_by.clone(),
@@ -274,7 +278,7 @@ impl CopyArguments {
         let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
         Ok(Flow {
             reading,
-            target: Endpoint::parse(target)?,
+            target,
             target_files,
             mode,
             limit: self.limit,

@@ -58,6 +58,12 @@ fn prepare_process() {
         }
     })
     .ok();
+    // Past a limit on file size, a write then fails as on a full disk, and the process is not killed.
+    #[cfg(unix)]
+    // SAFETY: ignoring a signal installs no code of ours.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
     // A copy of many tables to files holds a descriptor for each.
     rlimit::increase_nofile_limit(1 << 16).ok();
 }

@@ -232,8 +232,11 @@ impl Builder {
         Ok(())
     }
 
-    /// Where one side has a zone and the other has none, the wall clock is UTC's.
+    /// A time without a zone counts as UTC. One with another offset has two readings as a wall clock, so it is refused.
     pub fn push_moment(&mut self, moment: Moment, order: Option<Order>) -> Result<(), Unfit> {
+        if !matches!(self.ty, Type::Instant(_)) && moment.offset.is_some_and(|offset| offset != 0) {
+            return Err(Unfit::HasOffset);
+        }
         let nanos = moment.nanos(order).ok_or(Unfit::NotOfType)?;
         if self.ty != Type::Date {
             return self.push_nanos(nanos);

@@ -84,7 +84,7 @@ const KINDS: u32 = (1 << 8) - 1;
 const DOUBTFUL_POINT: u32 = 1 << 8;
 /// Like `1,234`.
 const DOUBTFUL_COMMA: u32 = 1 << 9;
-/// Like `12,5`. Without one, `10.100.200.250` is not taken for a number.
+/// Like `12,5`. Without one, `1.200.300` is not taken for a number.
 const DECIMAL_COMMA: u32 = 1 << 10;
 /// Like `3/4/2024`.
 const DOUBTFUL_DATE: u32 = 1 << 11;
@@ -174,7 +174,10 @@ impl Guess {
     }
 
     fn observe_number(&mut self, text: &[u8], conventions: &Conventions) -> bool {
-        if !matches!(text[0], b'0'..=b'9' | b'-' | b'+' | b'.') {
+        let is_address = text.len() >= 13
+            && conventions.mark.is_none()
+            && str::from_utf8(text).is_ok_and(|text| text.parse::<std::net::Ipv4Addr>().is_ok());
+        if is_address || !matches!(text[0], b'0'..=b'9' | b'-' | b'+' | b'.') {
             return false;
         }
         let mut scratch = Vec::new();

@@ -53,6 +53,9 @@ pub fn check(array: &dyn Array, column: &Column, position: usize, misfits: &mut 
                 each(&mut |row| infinite(ticks[row]).then_some(Unfit::NotFinite));
             }
         }
+        Values::Int128(_) if limits.float_digits => {
+            each(&mut |row| exact_float::<f32>(speller.to_text(row)?.as_bytes()).err())
+        }
         Values::Int128(values) if limits.double_digits && !any(values, |value| value.abs() >= 10i128.pow(15)) => {}
         Values::Int128(_) | Values::UInt64(_) | Values::Bytes(_) if limits.double_digits && column.ty.is_number() => {
             each(&mut |row| beyond_double(speller.to_text(row)?.as_bytes()))
@@ -113,6 +116,14 @@ fn text_fault(text: &[u8], column: &Column) -> Option<Unfit> {
         Some(Unfit::WrongLength)
     } else {
         let choices = limits.choices.as_ref()?;
-        (!choices.iter().any(|choice| choice.as_bytes() == text)).then_some(Unfit::NotAChoice)
+        // A catalog may show a character of four bytes as `?`.
+        let shown: String =
+            String::from_utf8_lossy(text).chars().map(|c| if c.len_utf8() == 4 { '?' } else { c }).collect();
+        let mut remaining = choices.iter();
+        let mut is_choice = |text: &str| remaining.any(|choice| choice == text);
+        let mut fits = |text: &str| {
+            if limits.combines_choices { text.split_terminator(',').all(&mut is_choice) } else { is_choice(text) }
+        };
+        (!fits(&shown) && !choices.iter().any(|choice| choice.as_bytes() == text)).then_some(Unfit::NotAChoice)
     }
 }

@@ -12,6 +12,7 @@ pub enum Unfit {
     NotFinite,
     NotUtf8,
     ZeroDate,
+    HasOffset,
     /// The value contradicts a guess that was made from a sample.
     Misguess,
     /// A reason and a fix in the finder's own words.
@@ -37,6 +38,7 @@ impl Unfit {
             Unfit::NotFinite => format!("cannot be stored in the target's {type_name}"),
             Unfit::NotUtf8 => "is not valid UTF-8".into(),
             Unfit::ZeroDate => "is a zero date, which the target cannot store".into(),
+            Unfit::HasOffset => format!("has an offset, which {type_name} cannot keep"),
             Unfit::Other(words) => words.0.clone(),
         }
     }
@@ -58,6 +60,7 @@ impl Unfit {
             Unfit::NotFinite => format!("correct the value, or load the column as text with --type '{column}=text'"),
             Unfit::NotUtf8 => "correct the value in the source".into(),
             Unfit::ZeroDate => "add --zero-dates-as-null to load such dates as NULL".into(),
+            Unfit::HasOffset => format!("add --type '{column}=timestamptz' to store such times in UTC"),
             Unfit::Other(words) => words.1.clone(),
         }
     }

@@ -152,8 +152,8 @@ fn push_other(
             builder.push_f32(fields.checked_eat_f32_le()?);
             return Some(Ok(()));
         }
-        Decoder::Float { .. } => write_float(fields.checked_eat_f32_le()?, text),
-        Decoder::Double { .. } => write_float(fields.checked_eat_f64_le()?, text),
+        Decoder::Float { .. } => write_rounded(fields.checked_eat_f32_le()?.into(), builder.ty(), text),
+        Decoder::Double { .. } => write_rounded(fields.checked_eat_f64_le()?, builder.ty(), text),
         Decoder::Bits => write_integer(
             fields.checked_eat_lenenc_str()?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
             text,
@@ -179,6 +179,14 @@ fn push_other(
         }
     }
     Some(builder.push_text(text))
+}
+
+/// The value of a `DOUBLE(M,D)` is what the server shows: D places of a binary number.
+fn write_rounded(value: f64, ty: &Type, text: &mut Vec<u8>) {
+    match *ty {
+        Type::Decimal { scale, .. } => text.extend(format!("{value:.*}", usize::from(scale)).bytes()),
+        _ => write_float(value, text),
+    }
 }
 
 /// A time's fields. The server leaves out those at the end that are zero.

@@ -1,3 +1,4 @@
+use rowlift_core::values::time::Notation;
 use rowlift_core::{Column, Index, Table, TableName, Type};
 
 use super::ENGINE;
@@ -87,6 +88,7 @@ impl Dialect for MySql {
             engine: ENGINE,
             parallel_loads: true,
             keyless_loads_collide: true,
+            loads_lock_counters: true,
             transactional_ddl: false,
             // InnoDB stores rows in their key's order, so adding the key later would write them all again.
             primary_key_at_creation: true,
@@ -100,8 +102,16 @@ impl Dialect for MySql {
         }
     }
 
+    fn name_length(&self, name: &str) -> usize {
+        name.chars().count()
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn notation(&self) -> Notation {
+        Notation::BARE
     }
 
     fn literal(&self, text: &str) -> String {
@@ -127,7 +137,7 @@ impl Dialect for MySql {
             ),
             Question::Indexes => format!(
                 "SELECT table_name, index_name, index_name = 'PRIMARY', non_unique = 0, column_name, collation = 'D',
-                        index_type = 'BTREE' AND column_name IS NOT NULL AND (sub_part IS NULL OR non_unique = 1)
+                        index_type = 'BTREE' AND column_name IS NOT NULL AND sub_part IS NULL
                  FROM information_schema.statistics WHERE table_schema = {schema} AND table_name IN ({tables})
                  ORDER BY CAST(table_name AS BINARY), index_name, seq_in_index"
             ),
@@ -243,6 +253,9 @@ impl Dialect for MySql {
 
     /// LOCK TABLES would keep readers out too, so runs that need a table to themselves agree on a named lock.
     fn begin(&self, transaction: &Transaction) -> Vec<String> {
+        // Only TIMESTAMP needs the session in UTC. Otherwise the target's defaults tell the time in the server's zone.
+        let needs_utc = transaction.columns.iter().any(|column| types::family(column) == "timestamp");
+        let zone = (!needs_utc).then(|| "SET time_zone = @@global.time_zone".to_string());
         const YEAR: u32 = 31_536_000;
         let lock = |table| {
             format!("DO GET_LOCK(SHA2({}, 224), {YEAR})", self.literal(&format!("rowlift {}", self.table(table))))
@@ -252,6 +265,7 @@ impl Dialect for MySql {
             .iter()
             .filter(|_| transaction.exclusive)
             .map(lock)
+            .chain(zone)
             .chain(["START TRANSACTION".into()])
             .collect()
     }

@@ -47,7 +47,8 @@ impl MySqlSession {
         let mode = if reads {
             "lock_wait_timeout = 10, sql_mode = REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), 'PAD_CHAR_TO_FULL_LENGTH', '')"
         } else {
-            "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_notes = 1, sql_safe_updates = 0"
+            "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_notes = 1, \
+             sql_safe_updates = 0, innodb_lock_wait_timeout = 86400"
         };
         let time_limit = if client.is_mariadb { "max_statement_time" } else { "max_execution_time" };
         // One end may wait a long time for the other.

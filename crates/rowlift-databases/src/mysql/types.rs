@@ -35,7 +35,8 @@ pub fn column(name: &str, declaration: &str, comment: &str, is_mariadb: bool) ->
         ("mediumint" | "int", _) => integer(32),
         ("bigint", _) => integer(64),
         // The server rounds FLOAT(M,D) to its scale, like a decimal.
-        ("decimal" | "float" | "double", &[precision, scale]) => {
+        (name @ ("decimal" | "float" | "double"), &[precision, scale]) => {
+            (limits.float_digits, limits.double_digits) = (name == "float", name == "double");
             Type::Decimal { precision: precision as u16, scale: scale as u16 }
         }
         ("float", _) => Type::Float32,
@@ -63,6 +64,10 @@ pub fn column(name: &str, declaration: &str, comment: &str, is_mariadb: bool) ->
             limits.max_chars = limits.choices.iter().flatten().map(|label| label.chars().count().max(1) as u64).max();
             Type::Text
         }
+        ("set", _) => {
+            (limits.choices, limits.combines_choices) = (labels(declaration), true);
+            Type::Text
+        }
         (name @ ("binary" | "varbinary"), &[length]) => {
             (limits.max_bytes, limits.exact_bytes) = (Some(length), (name == "binary").then_some(length));
             Type::Binary
@@ -79,12 +84,13 @@ pub fn column(name: &str, declaration: &str, comment: &str, is_mariadb: bool) ->
     Column { limits, ..column }
 }
 
-/// An enum's labels, unless the catalog may have changed one: it shows characters beyond three bytes as `?`.
+/// The labels of an enum or set, unless they hold escapes.
 fn labels(declaration: &str) -> Option<Vec<String>> {
     let list = declaration
-        .strip_prefix("enum('")?
+        .split_once("('")?
+        .1
         .strip_suffix("')")
-        .filter(|list| !list.contains(['\\', '?']) && !list.contains("'',"))?;
+        .filter(|list| !list.contains('\\') && !list.contains("'',"))?;
     Some(list.split("','").map(|label| label.replace("''", "'")).collect())
 }
 

@@ -2,7 +2,7 @@ use rowlift_core::{Column, Index, Table, TableName, Type};
 
 use super::catalog::SEQUENCE;
 use super::{ENGINE, types};
-use crate::catalog::{Question, ROW_POLICY};
+use crate::catalog::{HEIR, Question, ROW_POLICY};
 use crate::dialect::{Dialect, Traits, Transaction, format_name};
 
 pub struct Postgres;
@@ -13,6 +13,7 @@ impl Dialect for Postgres {
             engine: ENGINE,
             parallel_loads: true,
             keyless_loads_collide: false,
+            loads_lock_counters: false,
             transactional_ddl: true,
             primary_key_at_creation: false,
             foreign_keys_at_creation: false,
@@ -34,14 +35,14 @@ impl Dialect for Postgres {
                 "CASE {code} WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' WHEN 'r' THEN 'RESTRICT' ELSE 'NO ACTION' END"
             )
         };
-        let foreign_keys = |side: &str| {
+        let foreign_keys = |side: &str, parent: &str| {
             format!(
                 "SELECT cn.nspname, c.relname, k.conname, ca.attname, pn.nspname, p.relname, pa.attname, {}, {}
                  FROM pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS u(child, parent, position)
                  JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
-                 JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
+                 JOIN pg_class p ON {parent} JOIN pg_namespace pn ON pn.oid = p.relnamespace
                  JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (c.oid, u.child)
-                 JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (p.oid, u.parent)
+                 JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (k.confrelid, u.parent)
                  WHERE k.contype = 'f' AND {side} IN {chosen} ORDER BY 1, 2, 3, u.position",
                 action("k.confdeltype"),
                 action("k.confupdtype"),
@@ -61,12 +62,19 @@ impl Dialect for Postgres {
                  LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (t.oid, u.attnum)
                  WHERE i.indrelid IN {chosen} AND u.position <= i.indnkeyatts ORDER BY 1, 2, u.position"
             ),
-            Question::ForeignKeys => foreign_keys("k.conparentid = 0 AND k.conrelid"),
-            Question::References => foreign_keys("k.confrelid"),
+            Question::ForeignKeys => foreign_keys("k.conparentid = 0 AND k.convalidated AND k.conrelid", "p.oid = k.confrelid"),
+            // A key that points at a partition points at its parents too.
+ Question::References => foreign_keys("p.oid", "p.oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_ancestors(k.confrelid)) || k.confrelid)"),
             Question::Extras => format!(
                 "SELECT c.relname, x.kind, x.name FROM pg_class c JOIN (
                      SELECT tgrelid, 'trigger', tgname FROM pg_trigger WHERE NOT tgisinternal
                      UNION ALL SELECT conrelid, 'check', conname FROM pg_constraint WHERE contype = 'c'
+                     UNION ALL SELECT conrelid, 'unvalidated key', conname FROM pg_constraint WHERE contype = 'f' AND NOT convalidated
+                     UNION ALL SELECT conrelid, 'deferral of', conname FROM pg_constraint WHERE condeferrable
+                     UNION ALL SELECT attrelid, 'collation of', attname FROM pg_attribute JOIN pg_collation l ON l.oid = attcollation
+                               WHERE collname NOT IN ('default', 'C', 'POSIX')
+                     UNION ALL SELECT inhparent, '{HEIR}', relname FROM pg_inherits JOIN pg_class h ON h.oid = inhrelid
+                               WHERE NOT relispartition
                      UNION ALL SELECT partrelid, 'partitioning', '' FROM pg_partitioned_table
                      UNION ALL SELECT oid, '{ROW_POLICY}', '' FROM pg_class WHERE relrowsecurity AND row_security_active(oid)
                  ) AS x(relid, kind, name) ON x.relid = c.oid WHERE c.oid IN {chosen} ORDER BY 1, 2, 3"
@@ -133,7 +141,8 @@ impl Dialect for Postgres {
         }
         if column.ty.is_number() {
             statements.push(format!(
-                "SELECT setval(q.seqrelid, least(m.used, q.seqmax)::bigint)
+                "SELECT CASE WHEN has_sequence_privilege(q.seqrelid, 'UPDATE') THEN setval(q.seqrelid, least(m.used, q.seqmax)::bigint)
+                        ELSE (SELECT max(nextval(q.seqrelid)) FROM generate_series(nextval(q.seqrelid), m.used - 1, q.seqincrement)) END
                  FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
                  JOIN pg_sequence q ON q.seqrelid = {SEQUENCE}, (SELECT greatest(max({quoted}), {}) FROM {table}) AS m(used)
                  WHERE a.attrelid = {}::regclass AND a.attname = {}
@@ -148,9 +157,9 @@ impl Dialect for Postgres {
 
     fn begin(&self, transaction: &Transaction) -> Vec<String> {
         let tables: Vec<String> = transaction.tables.iter().map(|table| self.table(table)).collect();
-        // This lock lets readers in and keeps other writers out.
+        // The lock lets readers in and keeps other writers out. A policy that would hide rows from a check fails instead.
         let lock = (transaction.exclusive && !tables.is_empty())
-            .then(|| format!("; LOCK {} IN SHARE ROW EXCLUSIVE MODE", tables.join(", ")));
+            .then(|| format!("; LOCK {} IN SHARE ROW EXCLUSIVE MODE; SET LOCAL row_security = off", tables.join(", ")));
         vec![format!("BEGIN{}", lock.unwrap_or_default())]
     }
 
@@ -181,7 +190,7 @@ impl Dialect for Postgres {
         }
     }
 
-    fn insert_select(&self, target: &str, columns: &str, select: &str) -> String {
+    fn insert_select(&self, target: &str, columns: &str, select: &str, _: bool) -> String {
         format!("INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE {select}")
     }
 

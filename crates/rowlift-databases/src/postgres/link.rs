@@ -25,7 +25,7 @@ pub struct Link {
 }
 
 /// Fixes every setting that changes how values are spelled, and lifts those that would end a long load.
-const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
+const SETTINGS: &str = "SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
     SET extra_float_digits = 3; SET bytea_output = 'hex'; SET standard_conforming_strings = on; \
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
@@ -73,8 +73,11 @@ impl Link {
             schema: None,
             version: 0,
         };
+        // A writer keeps the server's zone, in which the target's own defaults and triggers tell the time.
         let manners = match purpose {
-            Purpose::Read | Purpose::Plan => "SET default_transaction_read_only = on; SET lock_timeout = '10s'",
+            Purpose::Read | Purpose::Plan => {
+                "SET TimeZone = 'UTC'; SET default_transaction_read_only = on; SET lock_timeout = '10s'"
+            }
             Purpose::Write | Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
         };
         // With this setting the server notices a killed client during a long statement, and so frees its lease.

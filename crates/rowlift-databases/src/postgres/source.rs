@@ -16,7 +16,7 @@ use super::dialect::Postgres;
 use super::link::Link;
 use super::{COPY_HEADER, COPY_TRAILER, ENGINE, catalog, types};
 use crate::Connection;
-use crate::catalog::cells;
+use crate::catalog::{Kind, cells};
 use crate::dialect::Dialect;
 use crate::session::{Purpose, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
@@ -52,7 +52,7 @@ struct Size {
 
 pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Result<Vec<Box<dyn Source>>> {
     let connection = link.connection.clone();
-    link.query(BEGIN).at(&connection)?;
+    lock_and_begin(&link, &relations).at(&connection)?;
     let names: Vec<&TableName> = relations.iter().filter_map(|relation| Some(&relation.table()?.name)).collect();
     let sizes = measure(&link, &names).at(&connection)?;
     let readers = options.jobs.min(connection.max_connections);
@@ -105,6 +105,18 @@ pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Resu
     Ok(planned.into_iter().map(source).collect())
 }
 
+/// TRUNCATE and rewrites ignore snapshots, so the tables are held against them, as any reader holds them.
+fn lock_and_begin(link: &Link, relations: &[Relation]) -> Result<()> {
+    let lockable = |relation: &Relation| match relation {
+        Relation::Table(found) if found.kind != Kind::View => Some(Postgres.table(&found.table.name)),
+        _ => None,
+    };
+    let tables: Vec<String> = relations.iter().filter_map(lockable).collect();
+    let lock =
+        if tables.is_empty() { String::new() } else { format!("; LOCK {} IN ACCESS SHARE MODE", tables.join(", ")) };
+    link.query(&format!("{BEGIN}{lock}")).map(drop)
+}
+
 /// Each table's size, and whether a table that inherits from it is among the others.
 fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
     let names: Vec<String> = tables.iter().map(|table| Postgres.literal(&Postgres.table(table))).collect();
@@ -113,7 +125,7 @@ fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
          family AS (SELECT id::oid, position FROM chosen UNION SELECT inhrelid, position FROM family JOIN pg_inherits ON inhparent = id)
          SELECT CASE WHEN bool_and(relkind IN ('r', 'p', 'm')) THEN max(pg_relation_size(c.oid)) / current_setting('block_size')::int END,
                 sum(pg_relation_size(c.oid)), sum(greatest(reltuples, 0))::bigint,
-                (count(*) FILTER (WHERE c.oid IN (SELECT id FROM chosen)) > 1)::int
+                (count(*) FILTER (WHERE c.oid IN (SELECT id FROM chosen)) > 1 AND NOT bool_or(relkind = 'p'))::int
          FROM family JOIN pg_class c ON c.oid = family.id GROUP BY position ORDER BY position",
         names.join(", ")
     ))?;

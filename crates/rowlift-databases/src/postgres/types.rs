@@ -89,6 +89,13 @@ pub fn column(name: &str, native: Native, modifier: i32) -> Column {
         Pg::TIMESTAMPTZ => Type::Instant(digits),
         _ => Type::Text,
     };
+    let pg = Pg::from_oid(native.code).unwrap_or(Pg::UNKNOWN);
+    let has_negative_scale = pg == Pg::NUMERIC && (modifier - 4) & 1024 != 0;
+    if modifier >= 0
+        && (has_negative_scale || matches!(pg, Pg::INTERVAL | Pg::TIMETZ) || matches!(pg.kind(), Kind::Array(_)))
+    {
+        limits.unrounded = Some(pg.name().into());
+    }
     Column { limits, native: Some(native), ..Column::new(name, ty) }
 }
 

@@ -1,8 +1,7 @@
 //! The statements that create tables, keys and indexes.
 
-use rowlift_core::values::time::Notation;
 use rowlift_core::values::{Builder, Speller};
-use rowlift_core::{Column, DefaultValue, ForeignKey, Result, Table, TableName, Type};
+use rowlift_core::{Column, DefaultValue, ForeignKey, Native, Result, Table, TableName, Type};
 
 use super::merge::refuse_orphans;
 use super::plan::{Job, Route, Schedule};
@@ -19,7 +18,7 @@ pub fn default_clause(dialect: &dyn Dialect, column: &Column) -> Option<String> 
     // Reading it as a value proves that it fits, and makes a bare number safe to put in SQL.
     let mut builder = Builder::new(&column.ty, 1);
     builder.push_text(text.as_bytes()).ok()?;
-    let value = Speller::new(&builder.finish().ok()?, &column.ty, Notation::BARE).to_text(0)?;
+    let value = Speller::new(&builder.finish().ok()?, &column.ty, dialect.notation()).to_text(0)?;
     let is_bare =
         column.ty == Type::Boolean || (column.ty.is_number() && value.ends_with(|c: char| c.is_ascii_digit()));
     Some(dialect.constant_default(column, if is_bare { value } else { dialect.literal(&value) }))
@@ -66,7 +65,17 @@ pub fn create_staging(dialect: &dyn Dialect, job: &Job) -> String {
     if job.route == Route::Renamed {
         return create_table(dialect, job, &job.staging);
     }
-    let bare = |column: &Column| Column { nullable: true, default: None, next_id: None, ..column.clone() };
+    let bare = |column: &Column| {
+        let unrounded =
+            column.limits.unrounded.as_ref().map(|declaration| Native::new(dialect.traits().engine, declaration));
+        Column {
+            nullable: true,
+            default: None,
+            next_id: None,
+            native: unrounded.or(column.native.clone()),
+            ..column.clone()
+        }
+    };
     let table = Table::new(job.staging.clone(), job.table.columns.iter().map(bare).collect());
     let definitions: Vec<String> = table.columns.iter().map(|column| definition(dialect, column, &table)).collect();
     dialect.create_table(&job.staging, &definitions.join(", "), &table, true)

@@ -7,6 +7,7 @@ use rowlift_core::{At, Error, ForeignKey, Index, Mode, Result, TableName, Type};
 
 use super::plan::{Job, Route, Schedule};
 use crate::Connection;
+use crate::catalog::Described;
 use crate::dialect::Dialect;
 use crate::session::{Session, TextRow};
 
@@ -64,18 +65,35 @@ pub fn refuse_orphans(
 pub fn empty_unreferenced(session: &mut dyn Session, schedule: &Schedule) -> Result<u64> {
     let dialect = session.dialect();
     let unreferenced = schedule.jobs.iter().filter(|job| job.existing.is_some() && job.merge_key.is_none());
+    // A foreign key that the catalog hides from this user must not cascade.
+    session.execute_all(dialect.check_references(false).as_slice())?;
     // TRUNCATE would be faster, but shows an empty table to readers with an older snapshot.
-    unreferenced.map(|job| session.execute(&format!("DELETE FROM {}", dialect.table(&job.table.name)))).sum()
+    let deleted =
+        unreferenced.map(|job| session.execute(&format!("DELETE FROM {}", dialect.table(&job.table.name)))).sum();
+    session.execute_all(dialect.check_references(!schedule.tangled).as_slice())?;
+    deleted
 }
 
-/// Runs before the transaction, since it is DDL.
-pub fn index_scratch_tables(session: &mut dyn Session, schedule: &Schedule) -> Result<()> {
+/// Checks and indexes the scratch tables. It runs before the transaction, since it has DDL.
+pub fn prepare_scratch_tables(session: &mut dyn Session, schedule: &Schedule, connection: &Connection) -> Result<()> {
     let dialect = session.dialect();
-    for (job, key) in schedule.jobs.iter().filter_map(|job| Some((job, job.merge_key.as_ref()?))) {
-        let columns = key.iter().map(|name| (name.clone(), false)).collect();
-        let index = Index { name: format!("{}_key", job.staging.name), unique: false, columns };
-        session.execute_all(&dialect.create_indexes(&job.staging, &job.table, &[index]))?;
-        session.execute_all(dialect.analyze(&job.staging).as_slice())?;
+    for job in schedule.jobs.iter().filter(|job| job.route == Route::Scratch) {
+        let label = connection.table_label(&job.table.name);
+        for (column, _) in job.rounded_columns() {
+            let (name, declared) = (dialect.quote(&column.name), column.type_name());
+            let from = format!("{} AS s WHERE s.{name} <> CAST(s.{name} AS {declared})", dialect.table(&job.staging));
+            if let Some(value) = first_match(session, "s", std::slice::from_ref(&column.name), &from).at(&label)? {
+                return Err(Error::new(format!("{value} has more digits than {declared} keeps"))
+                    .at(label)
+                    .fix("correct the value, or widen the column"));
+            }
+        }
+        if let Some(key) = &job.merge_key {
+            let columns = key.iter().map(|name| (name.clone(), false)).collect();
+            let index = Index { name: format!("{}_key", job.staging.name), unique: false, columns };
+            session.execute_all(&dialect.create_indexes(&job.staging, &job.table, &[index])).at(&label)?;
+            session.execute_all(dialect.analyze(&job.staging).as_slice()).at(&label)?;
+        }
     }
     Ok(())
 }
@@ -101,7 +119,12 @@ pub fn move_rows(session: &mut dyn Session, schedule: &Schedule, mode: Mode, con
         let columns = dialect.column_list(&job.table.columns);
         let select =
             format!("SELECT {columns} FROM {} AS s{}", dialect.table(&job.staging), only_new.unwrap_or_default());
-        let insert = dialect.insert_select(&dialect.table(&job.table.name), &columns, &select);
+        let insert = dialect.insert_select(
+            &dialect.table(&job.table.name),
+            &columns,
+            &select,
+            job.existing.as_ref().is_none_or(Described::overrides_conflicts),
+        );
         writes.push((label(job), merge.and_then(|merge| merge.update()).into_iter().chain([insert]).collect()));
     }
     run(session, writes, schedule.tangled, connection)?;

@@ -102,8 +102,13 @@ impl DatabaseSink {
         // One order of locking keeps two runs from waiting for each other.
         tables.sort();
         let exclusive = self.options.mode != Mode::Append;
-        let statements =
-            self.dialect.begin(&Transaction { tables: &tables, exclusive, tangled: self.schedule.tangled });
+        let columns: Vec<_> = self.schedule.jobs.iter().flat_map(|job| &job.table.columns).collect();
+        let statements = self.dialect.begin(&Transaction {
+            tables: &tables,
+            columns: &columns,
+            exclusive,
+            tangled: self.schedule.tangled,
+        });
         self.session.execute_all(&statements).at(&self.connection)?;
         self.refuse_occupied()
     }
@@ -115,17 +120,30 @@ impl DatabaseSink {
         self.session.execute_all(&statements).map_err(|error| self.raced_or(error))
     }
 
-    /// Gives the new tables their names, and the existing ones their new columns.
-    fn reshape(&mut self) -> Result<()> {
+    /// Gives the new tables their names. With `aside`, that is done on another connection, since it would commit.
+    fn rename(&mut self, aside: bool) -> Result<()> {
         let renamed = self.schedule.jobs.iter().filter(|job| job.route == Route::Renamed);
         let renames: Vec<_> = renamed.map(|job| (job.staging.clone(), job.table.name.clone())).collect();
-        self.session.execute_all(&self.dialect.rename(&renames)).map_err(|error| self.raced_or(error))?;
-        if !self.dialect.traits().transactional_ddl {
-            self.leftovers.tables.extend(renames.into_iter().map(|(_, name)| name));
-        }
+        let statements = self.dialect.rename(&renames);
+        let outcome = if aside && !renames.is_empty() {
+            self.helpers.take(|| self.connection.open(Purpose::Write))?.execute_all(&statements)
+        } else {
+            self.session.execute_all(&statements)
+        };
+        outcome.map_err(|error| self.raced_or(error))?;
+        self.leftovers.tables.extend(renames.into_iter().filter(|_| aside).map(|(_, name)| name));
+        Ok(())
+    }
+
+    fn add_columns(&mut self) -> Result<()> {
         for job in &self.schedule.jobs {
             self.session.execute_all(&ddl::add_columns(&*self.dialect, job)).at(self.label(job))?;
         }
+        Ok(())
+    }
+
+    fn move_rows(&mut self) -> Result<()> {
+        self.deleted += merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
         Ok(())
     }
 
@@ -172,12 +190,30 @@ impl DatabaseSink {
         Ok(())
     }
 
-    /// Among many tables some may well be empty, so only a source with no rows at all is suspect.
-    fn guard_emptying(&mut self, receipts: &[Receipt]) -> Result<()> {
+    /// Absence means deletion only in a complete read.
+    fn guard_deleting(&mut self, receipts: &[Receipt]) -> Result<()> {
+        // Among many tables some may well be empty, so only a source with no rows at all is suspect.
         let total = Receipt { rows: receipts.iter().map(|receipt| receipt.rows).sum(), ..Receipt::default() };
-        for job in self.schedule.jobs.iter().filter(|job| total.rows == 0 && job.existing.is_some()) {
-            if self.deleted > 0 || merge::has_rows(&mut *self.session, &job.table.name)? {
+        for (job, receipt) in self.schedule.jobs.iter().zip(receipts).filter(|_| self.options.mode == Mode::Replace) {
+            let Some(found) = &job.existing else { continue };
+            let loses_keys = receipt.rejected > 0 && !found.table.primary_key.is_empty();
+            let had_rows = |session: &mut dyn Session| {
+                if job.route == Route::Direct {
+                    Ok(self.deleted > 0)
+                } else {
+                    merge::has_rows(session, &job.table.name)
+                }
+            };
+            if (total.rows == 0 || loses_keys) && had_rows(&mut *self.session)? {
                 total.guard_emptying(&self.options, self.label(job))?;
+                if loses_keys {
+                    return Err(Error::new(format!(
+                        "{} rows were rejected, and replacing {} would delete their keys",
+                        receipt.rejected,
+                        self.label(job)
+                    ))
+                    .fix("correct the rows in the rejects file, or empty the table first"));
+                }
             }
         }
         Ok(())
@@ -195,6 +231,7 @@ impl DatabaseSink {
     }
 
     fn commit(&mut self) -> Result<()> {
+        self.advance_counters()?;
         self.decisive(|sink| sink.session.execute("COMMIT").map(drop).at(&sink.connection))
     }
 }
@@ -254,11 +291,15 @@ impl Sink for DatabaseSink {
             self.leftovers.tables.push(job.staging.clone());
             self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
         }
+        let in_place = job.existing.as_ref().filter(|_| job.route == Route::Direct);
         let load = BulkLoad {
             table: self.dialect.table(into),
             columns: job.table.columns.clone(),
             has_key: !job.table.primary_key.is_empty(),
-            has_triggers: job.route == Route::Direct && job.existing.as_ref().is_some_and(|found| found.has_triggers),
+            has_counter: in_place
+                .is_some_and(|found| found.table.columns.iter().any(|column| column.next_id.is_some())),
+            has_triggers: in_place.is_some_and(|found| found.has(catalog::TRIGGER)),
+            overrides_conflicts: in_place.is_none_or(Described::overrides_conflicts),
         };
         let helpers = (job.route != Route::Direct && self.dialect.traits().parallel_loads)
             .then_some((&self.helpers, &self.connection));
@@ -273,34 +314,31 @@ impl Sink for DatabaseSink {
     }
 
     fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64> {
-        self.guard_emptying(&receipts)?;
+        self.guard_deleting(&receipts)?;
         let has_existing = self.schedule.jobs.iter().any(|job| job.existing.is_some());
+        merge::prepare_scratch_tables(&mut *self.session, &self.schedule, &self.connection)?;
         if self.schedule.is_direct() {
             self.build_keys(false)?;
-        } else {
-            merge::index_scratch_tables(&mut *self.session, &self.schedule).at(&self.connection)?;
-            if self.dialect.traits().transactional_ddl {
-                self.begin()?;
-                self.create_in_place()?;
-                self.reshape()?;
-                self.deleted +=
-                    merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
-                self.build_keys(false)?;
-            } else {
-                self.build_keys(true)?;
-                if has_existing {
-                    self.reshape()?
-                } else {
-                    self.decisive(Self::reshape)?
-                }
-                self.begin()?;
-                self.deleted +=
-                    merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
-            }
-        }
-        self.advance_counters()?;
-        if has_existing || self.dialect.traits().transactional_ddl {
             self.commit()?;
+        } else if self.dialect.traits().transactional_ddl {
+            self.begin()?;
+            self.create_in_place()?;
+            self.rename(false)?;
+            self.add_columns()?;
+            self.move_rows()?;
+            self.build_keys(false)?;
+            self.commit()?;
+        } else if has_existing {
+            // Here DDL commits by itself, so new tables appear at the last moment, and go again if the commit fails.
+            self.build_keys(true)?;
+            self.add_columns()?;
+            self.begin()?;
+            self.move_rows()?;
+            self.rename(true)?;
+            self.commit()?;
+        } else {
+            self.build_keys(true)?;
+            self.decisive(|sink| sink.rename(false))?;
         }
         let scratch =
             self.schedule.jobs.iter().filter(|job| job.route == Route::Scratch).map(|job| job.staging.clone());

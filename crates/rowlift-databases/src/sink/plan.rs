@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use rowlift_core::{
-    At, Column, DefaultValue, Error, ForeignKey, Load, Mode, Plan, PlannedLoad, Result, Table, TableName, Type,
+    At, Column, DefaultValue, Error, ForeignKey, Limits, Load, Mode, Plan, PlannedLoad, Result, Table, TableName,
     WriteOptions, names,
 };
 
@@ -41,6 +41,11 @@ impl Job {
         let is_added =
             |column: &&Column| self.existing.as_ref().is_some_and(|found| found.table.position(&column.name).is_none());
         self.table.columns.iter().filter(is_added)
+    }
+
+    /// The existing columns whose values the server would round without a word, each with a type that does not.
+    pub fn rounded_columns(&self) -> impl Iterator<Item = (&Column, &String)> {
+        self.table.columns.iter().filter_map(|column| Some((column, column.limits.unrounded.as_ref()?)))
     }
 
     /// The keys that the database checks while rows are written.
@@ -168,7 +173,7 @@ impl Planner<'_> {
                 let parent = loads.iter().position(|load| load.table.name == key.parent);
                 match parent.filter(|&parent| self.can_point_at(&loads[parent], &mut key)) {
                     Some(parent) => {
-                        self.match_integer_widths(loads, child, parent, &key);
+                        self.match_key_types(loads, child, parent, &key);
                         loads[child].table.foreign_keys.push(key);
                     }
                     None => {
@@ -194,13 +199,12 @@ impl Planner<'_> {
     }
 
     /// Some engines want both ends of a key to have one type.
-    fn match_integer_widths(&self, loads: &mut [Load], child: usize, parent: usize, key: &ForeignKey) {
+    fn match_key_types(&self, loads: &mut [Load], child: usize, parent: usize, key: &ForeignKey) {
         for (ours, theirs) in key.columns.iter().zip(&key.parent_columns) {
             let theirs =
                 loads[parent].table.position(theirs).map(|position| loads[parent].table.columns[position].ty.clone());
             let ours = loads[child].table.columns.iter_mut().find(|column| column.name == *ours);
-            if let (Some(ours), Some(theirs @ Type::Integer { .. })) = (ours, theirs)
-                && matches!(ours.ty, Type::Integer { .. })
+            if let (Some(ours), Some(theirs)) = (ours, theirs)
                 && ours.native_in(self.dialect.traits().engine).is_none()
             {
                 ours.ty = theirs;
@@ -220,9 +224,9 @@ impl Planner<'_> {
 
     fn check_name(&self, name: &str) -> Result<()> {
         let limit = self.dialect.traits().max_name_bytes;
-        if name.is_empty() || name.len() > limit || name.contains('\0') {
+        if name.is_empty() || self.dialect.name_length(name) > limit || name.contains('\0') {
             return Err(Error::new(format!(
-                "the name {name:?} is not 1 to {limit} bytes of text, as names there must be"
+                "the name {name:?} is empty or longer than the {limit} that the database allows"
             ))
             .fix("rename it in the source, or create the table yourself and load it with --by-position"));
         }
@@ -256,7 +260,7 @@ impl Planner<'_> {
                 omit(format!("formula of {} (its values are copied)", column.name));
             }
             if column.is_declared_like(source) {
-                column.ty = source.ty.clone();
+                (column.ty, column.limits) = (source.ty.clone(), Limits::default());
             }
             columns.push(column);
         }
@@ -304,12 +308,22 @@ impl Planner<'_> {
             }
             Kind::Table | Kind::Partition => {}
         }
+        let hides_rows = [catalog::ROW_POLICY, catalog::HEIR].into_iter().find(|kind| found.has(kind));
+        if let Some(kind) = hides_rows.filter(|_| self.options.mode == Mode::Replace) {
+            let what = if kind == catalog::HEIR {
+                "empty the tables that inherit from it"
+            } else {
+                "leave the rows that its row policy hides"
+            };
+            return Err(Error::new(format!("replacing its contents would {what}"))
+                .fix("delete the old rows yourself, and use --mode append"));
+        }
         let is_required = |column: &&Column| {
             !column.nullable && column.default.is_none() && column.next_id.is_none() && !column.generated
         };
         let missing =
             found.table.columns.iter().filter(is_required).find(|column| source.position(&column.name).is_none());
-        if let Some(missing) = missing.filter(|_| !found.has_triggers) {
+        if let Some(missing) = missing.filter(|_| !found.has(catalog::TRIGGER)) {
             return Err(Error::new(format!(
                 "the column {} is NOT NULL with no default, and the source lacks it",
                 missing.name
@@ -326,7 +340,12 @@ impl Planner<'_> {
             Some(theirs) => Column {
                 ty: if theirs.untyped || theirs.is_declared_like(ours) { ours.ty.clone() } else { theirs.ty.clone() },
                 // A trigger may fill the column in.
-                nullable: theirs.nullable || (found.has_triggers && theirs.next_id.is_none()),
+                nullable: theirs.nullable || (found.has(catalog::TRIGGER) && theirs.next_id.is_none()),
+                limits: if theirs.is_declared_like(ours) && theirs.limits.double_digits == ours.limits.double_digits {
+                    Limits::default()
+                } else {
+                    theirs.limits.clone()
+                },
                 ..theirs.clone()
             },
             None => declared,
@@ -368,7 +387,12 @@ impl Planner<'_> {
         let traits = self.dialect.traits();
         let would_block_source = self.options.source_may_need_target && self.connection.is_embedded;
         let suits_direct = |job: &Job| match &job.existing {
-            Some(found) => job.merge_key.is_none() && !found.has_row_policy && job.added_columns().next().is_none(),
+            Some(found) => {
+                job.merge_key.is_none()
+                    && !found.has(catalog::ROW_POLICY)
+                    && job.rounded_columns().next().is_none()
+                    && job.added_columns().next().is_none()
+            }
             None => !traits.parallel_loads,
         };
         if !schedule.tangled && !would_block_source && schedule.jobs.iter().all(suits_direct) {

@@ -36,6 +36,8 @@ struct Shared {
     native_format: Option<String>,
     in_transaction: bool,
     set_aside: bool,
+    /// An open statement keeps the table's owner from getting ids, so none waits for the source.
+    holds_counter: bool,
     rows: AtomicU64,
 }
 
@@ -66,7 +68,9 @@ impl<'s> TableStage<'s> {
         } else {
             FirstLane::Only(InOrder::new(lane, 0))
         };
+        let holds_counter = in_transaction && load.has_counter && dialect.traits().loads_lock_counters;
         let shared = Shared {
+            holds_counter,
             load,
             label,
             native_format,
@@ -109,7 +113,7 @@ impl<'s> Lane<'s> {
                 }
                 self.bytes += rows.bytes();
                 self.session().send(&shared.load, rows).map_err(|error| self.locate(shared, error))?;
-                if self.bytes >= pace.statement_bytes() {
+                if self.bytes >= pace.statement_bytes() || shared.holds_counter {
                     let (bytes, is_helper) = (self.bytes, matches!(self.held, Held::Pooled(_)));
                     self.flush(shared)?;
                     pace.record(bytes as f64 / self.started.elapsed().as_secs_f64(), is_helper);

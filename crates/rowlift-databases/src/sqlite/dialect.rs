@@ -1,7 +1,7 @@
 use rowlift_core::{Column, Index, Table, TableName, Type};
 
 use super::{ENGINE, types};
-use crate::catalog::Question;
+use crate::catalog::{CONFLICT_CLAUSE, Question};
 use crate::dialect::{Dialect, Traits, Transaction, format_name};
 
 pub struct Sqlite;
@@ -12,6 +12,7 @@ impl Dialect for Sqlite {
             engine: ENGINE,
             parallel_loads: false,
             keyless_loads_collide: false,
+            loads_lock_counters: false,
             transactional_ddl: true,
             primary_key_at_creation: true,
             foreign_keys_at_creation: true,
@@ -55,7 +56,10 @@ impl Dialect for Sqlite {
             Question::Extras => format!(
                 "SELECT tbl_name, 'trigger', name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name COLLATE NOCASE IN ({tables})
                  UNION ALL SELECT name, 'checks', '' FROM sqlite_schema
-                 WHERE type = 'table' AND name IN ({tables}) AND (sql LIKE '%CHECK(%' OR sql LIKE '%CHECK (%')"
+                 WHERE type = 'table' AND name IN ({tables}) AND (sql LIKE '%CHECK(%' OR sql LIKE '%CHECK (%')
+                 UNION ALL SELECT name, 'collations', '' FROM sqlite_schema WHERE type = 'table' AND name IN ({tables}) AND sql LIKE '%COLLATE %'
+                 UNION ALL SELECT name, '{CONFLICT_CLAUSE}', '' FROM sqlite_schema
+                 WHERE type = 'table' AND name IN ({tables}) AND sql LIKE '%ON%CONFLICT%'"
             ),
         }
     }
@@ -133,9 +137,8 @@ impl Dialect for Sqlite {
         format!("{left} IS NOT {right} COLLATE BINARY")
     }
 
-    /// A table's own ON CONFLICT clause could drop rows without a word.
-    fn insert_select(&self, target: &str, columns: &str, select: &str) -> String {
-        format!("INSERT OR ABORT INTO {target} ({columns}) {select}")
+    fn insert_select(&self, target: &str, columns: &str, select: &str, overrides_conflicts: bool) -> String {
+        format!("INSERT {}INTO {target} ({columns}) {select}", if overrides_conflicts { "OR ABORT " } else { "" })
     }
 
     fn native_format(&self, columns: &[Column]) -> Option<String> {

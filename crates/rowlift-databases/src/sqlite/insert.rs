@@ -27,10 +27,11 @@ impl Inserter {
     pub fn new(database: &Connection, load: &BulkLoad) -> Result<Self> {
         // More values than this leave the processor's cache.
         const VALUES: usize = 1000;
-        // OR FAIL overrides a table's ON CONFLICT clause, which could drop rows, needs no statement journal, and keeps
-        // the rows before a refused one, whose count then names it. But it would override the clauses in triggers too.
-        let (verb, rows) =
-            if load.has_triggers { ("INSERT", 1) } else { ("INSERT OR FAIL", (VALUES / load.columns.len()).max(1)) };
+        // OR FAIL needs no statement journal, and keeps the rows before a refused one, whose count then names it.
+        let (verb, rows) = (
+            if load.overrides_conflicts { "INSERT OR FAIL" } else { "INSERT" },
+            if load.has_triggers { 1 } else { (VALUES / load.columns.len()).max(1) },
+        );
         let prepare = |rows: usize| {
             let values = vec![format!("({})", vec!["?"; load.columns.len()].join(",")); rows].join(",");
             Statement::prepare(

@@ -70,8 +70,8 @@ fn describe_query(database: &rusqlite::Connection, sql: &str) -> Result<Table> {
     let columns = statement.columns().collect::<Vec<_>>();
     let names = names::distinct(columns.iter().map(|column| column.name().into()));
     let column = |(name, column): (&String, &rusqlite::Column)| {
-        let described = types::column(name, column.decl_type().unwrap_or_default());
-        Column { native: described.native.filter(|_| column.decl_type().is_some()), ..described }
+        // A compound query reports the declaration of its first part only, so that is no more than a hint.
+        Column { native: None, ..types::column(name, column.decl_type().unwrap_or_default()) }
     };
     Ok(Table::new(TableName::new("query"), names.iter().zip(&columns).map(column).collect()))
 }
@@ -83,6 +83,8 @@ struct Candidates {
     max_chars: Option<u64>,
     /// The declaration says nothing, and no value has been seen.
     unknown: bool,
+    /// The declaration says that numbers are stored as text. Elsewhere text is never a number.
+    spells_numbers: bool,
 }
 
 impl Candidates {
@@ -95,7 +97,18 @@ impl Candidates {
         types.extend([Type::INT64, Type::Float64, Type::Numeric, Type::Text, Type::Binary]);
         let declared = column.native.as_ref().filter(|_| column.ty == Type::Text && !column.untyped);
         let max_chars = declared.and_then(|native| arguments(&native.declaration).first().copied());
-        Self { types, max_chars, unknown: column.untyped }
+        Self {
+            types,
+            max_chars,
+            unknown: column.untyped,
+            spells_numbers: column.ty.is_number() && !column.limits.double_digits,
+        }
+    }
+
+    #[inline(always)]
+    fn push(&self, value: ValueRef, builder: &mut Builder, scratch: &mut Vec<u8>) -> bool {
+        (self.spells_numbers || !matches!(value, ValueRef::Text(_)) || !builder.ty().is_number())
+            && push(value, builder, scratch)
     }
 
     fn best(&self) -> Type {
@@ -141,10 +154,6 @@ fn push_converted(value: ValueRef, builder: &mut Builder, scratch: &mut Vec<u8>)
             // An offset must be neither dropped nor assumed.
             let moment = Moment::scan(text).filter(|moment| moment.offset.is_some() == matches!(ty, Type::Instant(_)));
             return moment.is_some_and(|moment| builder.push_moment(moment, None).is_ok());
-        }
-        // Only Rowlift's own spelling of a number is one: `007` in such a column is text.
-        (ValueRef::Text([b'0', b'0'..=b'9', ..] | [b'+' | b' ', ..]), Type::Decimal { .. } | Type::Numeric) => {
-            return false;
         }
         (
             ValueRef::Text(text),
@@ -219,8 +228,9 @@ impl SqliteSource {
                     matches!(value, ValueRef::Integer(_) | ValueRef::Real(_))
                         && matches!(ty, Type::Numeric | Type::Text | Type::Binary)
                 };
-                builders[position].retain_mut(|builder| is_sure(builder.ty()) || push(value, builder, &mut scratch));
                 let column = &mut all[position];
+                builders[position]
+                    .retain_mut(|builder| is_sure(builder.ty()) || column.push(value, builder, &mut scratch));
                 column.max_chars.take_if(|most| is_too_long(value, Some(*most)));
                 column.unknown = false;
             }
@@ -314,7 +324,9 @@ impl Chunk for TaggedChunk<'_> {
             for ((builder, column), value) in builders.iter_mut().zip(candidates).zip(&mut values) {
                 if matches!(value, ValueRef::Null) {
                     builder.push_null();
-                } else if column.unknown || is_too_long(value, column.max_chars) || !push(value, builder, &mut scratch)
+                } else if column.unknown
+                    || is_too_long(value, column.max_chars)
+                    || !column.push(value, builder, &mut scratch)
                 {
                     return Err(Error::of(
                         ErrorKind::Misguess,

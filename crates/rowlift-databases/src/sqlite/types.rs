@@ -9,6 +9,8 @@ use super::ENGINE;
 use crate::dialect::arguments;
 
 pub fn column(name: &str, declaration: &str) -> Column {
+    // In a strict table ANY means what no declaration means in the others.
+    let declaration = if declaration.eq_ignore_ascii_case("ANY") { "" } else { declaration };
     let upper = declaration.to_uppercase();
     let has = |words: &[&str]| words.iter().any(|word| upper.contains(word));
     let is_text = has(&["CHAR", "CLOB", "TEXT"]);
@@ -37,7 +39,7 @@ pub fn column(name: &str, declaration: &str) -> Column {
         _ if has(&["REAL", "FLOA", "DOUB"]) => Some(Type::Float64),
         _ => None,
     };
-    let keeps_text = is_text || upper.is_empty() || upper == "ANY" || has(&["BLOB"]);
+    let keeps_text = is_text || upper.is_empty() || has(&["BLOB"]);
     // SQLite stores NaN as NULL.
     let limits = Limits { no_nan: !is_text, double_digits: !keeps_text, common_years: true, ..Limits::default() };
     let native = Some(Native::new(ENGINE, declaration));

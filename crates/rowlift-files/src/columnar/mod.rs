@@ -2,6 +2,7 @@
 
 mod arrow_types;
 mod flat;
+mod int96;
 mod nested;
 mod read;
 mod write_arrow;

@@ -1,12 +1,12 @@
-use std::io::{BufReader, Read, Seek};
-use std::sync::Arc;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::sync::OnceLock;
 
 use arrow_array::{RecordBatch, RecordBatchReader, new_null_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type as PhysicalType;
+
 use parquet::file::metadata::RowGroupMetaData;
 use rowlift_core::values::Conversion;
 use rowlift_core::{
@@ -15,7 +15,7 @@ use rowlift_core::{
 };
 
 use super::arrow_types::{into_storage, type_of};
-use super::{nested, parquet_error};
+use super::{int96, nested, parquet_error};
 use crate::read::input::{Input, Inputs};
 use crate::{Format, limits};
 
@@ -37,6 +37,7 @@ struct FileShape {
     columns: Vec<(usize, Type)>,
     /// The rows of each Parquet row group.
     groups: Option<Vec<u64>>,
+    int96_in_microseconds: OnceLock<bool>,
 }
 
 fn unreadable(error: Error) -> Error {
@@ -49,14 +50,19 @@ impl ColumnarSource {
         let (inputs, temporary): (Vec<_>, Vec<_>) = seekable.into_iter().unzip();
         let (mut table, mut files) = (Table::new(name, Vec::new()), Vec::new());
         for input in &inputs {
+            let int96_in_microseconds = OnceLock::new();
             let (schema, groups) = if input.kind.format == Format::Parquet {
-                let footer = read_footer(input)?;
+                let footer = read_footer(input, &int96_in_microseconds)?;
                 let groups = footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64);
                 (footer.schema().clone(), Some(groups.collect()))
             } else {
                 (open_arrow(input)?.schema(), None)
             };
-            files.push(FileShape { columns: unite(&mut table, &schema).at(&input.label)?, groups });
+            files.push(FileShape {
+                columns: unite(&mut table, &schema).at(&input.label)?,
+                groups,
+                int96_in_microseconds,
+            });
         }
         Ok(Self {
             table,
@@ -74,7 +80,7 @@ impl ColumnarSource {
         let mut cached = self.footer.lock();
         let footer = match cached.take() {
             Some((of, footer)) if of == file => footer,
-            _ => read_footer(input)?,
+            _ => read_footer(input, &self.files[file].int96_in_microseconds)?,
         };
         *cached = Some((file, footer.clone()));
         let metadata = footer.metadata().row_groups().get(group).ok_or_else(|| Error::new("the file has changed"))?;
@@ -93,36 +99,14 @@ fn row_bytes(group: &RowGroupMetaData) -> usize {
     (group.columns().iter().map(column).fold(0, i64::saturating_add) / group.num_rows().max(1)).max(1) as usize
 }
 
-fn read_footer(input: &Input) -> Result<ArrowReaderMetadata> {
-    let failed = |error| unreadable(parquet_error(error).at(&input.label));
-    let footer = ArrowReaderMetadata::load(&input.open_file()?, ArrowReaderOptions::new()).map_err(failed)?;
-    let leaves = footer.parquet_schema().columns();
-    if leaves.iter().all(|leaf| leaf.physical_type() != PhysicalType::INT96) {
-        return Ok(footer);
-    }
-    // The reader's default for INT96 is nanoseconds, which wrap around for dates such as 9999-12-31.
-    let mut leaves = leaves.iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);
-    let fields = footer.schema().fields().iter().map(|field| in_microseconds(field, &mut leaves));
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
-    ArrowReaderMetadata::try_new(footer.metadata().clone(), options).map_err(failed)
-}
-
-/// The field with microseconds for each leaf that `is_int96` says so of, in order.
-fn in_microseconds(field: &arrow_schema::Field, is_int96: &mut dyn Iterator<Item = bool>) -> arrow_schema::FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| in_microseconds(field, is_int96)).collect())
-        }
-        DataType::List(item) => DataType::List(in_microseconds(item, is_int96)),
-        DataType::LargeList(item) => DataType::LargeList(in_microseconds(item, is_int96)),
-        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(in_microseconds(item, is_int96), *size),
-        DataType::Map(entries, sorted) => DataType::Map(in_microseconds(entries, is_int96), *sorted),
-        leaf => match (is_int96.next(), leaf) {
-            (Some(true), DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-            _ => leaf.clone(),
-        },
+/// `in_microseconds` says how INT96 is read, once that is known.
+fn read_footer(input: &Input, in_microseconds: &OnceLock<bool>) -> Result<ArrowReaderMetadata> {
+    let read = || {
+        let footer =
+            ArrowReaderMetadata::load(&input.open_file()?, ArrowReaderOptions::new()).map_err(parquet_error)?;
+        int96::in_exact_unit(footer, input, in_microseconds)
     };
-    Arc::new(field.clone().with_data_type(data_type))
+    read().at(&input.label).map_err(unreadable)
 }
 
 fn open_arrow(input: &Input) -> Result<Box<dyn RecordBatchReader + Send>> {
@@ -131,6 +115,13 @@ fn open_arrow(input: &Input) -> Result<Box<dyn RecordBatchReader + Send>> {
     let reader: Result<Box<dyn RecordBatchReader + Send>, _> = if magic == b"ARROW1" {
         FileReader::try_new(file, None).map(|reader| Box::new(reader) as _)
     } else {
+        // A stream that is cut between two batches would read without an error.
+        let mut end = [1; 4];
+        file.seek(SeekFrom::End(-4)).and_then(|_| file.read_exact(&mut end)).ok();
+        file.rewind()?;
+        if end != [0; 4] {
+            return Err(unreadable(Error::new("the Arrow stream has no end marker").at(&input.label)));
+        }
         StreamReader::try_new(file, None).map(|reader| Box::new(reader) as _)
     };
     reader.at(&input.label).map_err(unreadable)

@@ -2,14 +2,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::new_null_array;
-use rowlift_core::values::number::Mark;
+use rowlift_core::values::number::{Mark, quick_decimal, ungroup};
 use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit};
 use rowlift_core::{At, Batch, Column, Delivery, Error, Misfit, Places, RawRows, ReadOptions, Result, Skipped, Type};
 
 use super::sniff::{Head, sniff};
 use super::tokenizer::{Fault, Row, Span, Tokenizer};
 use crate::read::blocks::{self, Block, Blocks, Boundaries};
-use crate::read::guessed::{Description, Evidence, Reading, RuleContext, Seen, Settled, misguess};
+use crate::read::guessed::{Description, Evidence, ODD_LAYOUT, Reading, RuleContext, Seen, Settled, misguess};
 use crate::read::input::Input;
 use crate::read::transcode::ENCODING_FIX;
 use crate::{FileOptions, Format, limits};
@@ -45,6 +45,18 @@ impl Layout {
 impl CsvReading {
     pub fn new(options: &FileOptions, read: &ReadOptions) -> Self {
         Self { options: options.clone(), keep_raw: read.keep_raw }
+    }
+
+    fn conventions(&self, layout: &Layout) -> Conventions {
+        let delimiter = layout.head.dialect.delimiter;
+        // Spreadsheets with a decimal comma save with semicolons or tabs. Elsewhere `1,5` is likelier a list.
+        let implied = (!matches!(delimiter, b';' | b'\t')).then_some(Mark::Point);
+        Conventions {
+            mark: self.options.decimal_mark.or(implied),
+            doubt_points: delimiter == b';',
+            date_format: self.options.date_format.as_deref().map(Arc::from),
+            numbers_are_marked: false,
+        }
     }
 }
 
@@ -83,6 +95,13 @@ impl Reading for CsvReading {
                 for span in rows.spans[field..].iter().step_by(width).filter(|span| !span.is_null()) {
                     let cell = span.value(&block.text, &mut scratch);
                     used[field] |= !cell.trim_ascii().is_empty();
+                    if layout.is_sheet
+                        && span.is_quoted(&block.text)
+                        && is_respelled_number(cell)
+                        && self.options.decimal_mark.is_none()
+                    {
+                        guess.observe_text();
+                    }
                     guess.observe(cell, &conventions);
                     if guess.is_text() {
                         break;
@@ -90,24 +109,12 @@ impl Reading for CsvReading {
                 }
             }
         }
-        evidence.from_header = true;
+        (evidence.from_header, evidence.conventions) = (true, Some(conventions));
         for field in (0..width).filter(|&field| used[field]) {
             let position = evidence.column(&layout.name(field))?;
             evidence.columns[position].guess.merge(&guesses[field]);
         }
         Ok(rows.count as u64)
-    }
-
-    fn conventions(&self, layout: &Layout) -> Conventions {
-        let delimiter = layout.head.dialect.delimiter;
-        // Spreadsheets with a decimal comma save with semicolons or tabs. Elsewhere `1,5` is likelier a list.
-        let implied = (!matches!(delimiter, b';' | b'\t')).then_some(Mark::Point);
-        Conventions {
-            mark: self.options.decimal_mark.or(implied),
-            doubt_points: delimiter == b';',
-            date_format: self.options.date_format.as_deref().map(Arc::from),
-            numbers_are_marked: false,
-        }
     }
 
     fn rule(&self, column: &Seen, wish: Option<&Column>, context: &RuleContext) -> Result<CellRule> {
@@ -123,7 +130,9 @@ impl Reading for CsvReading {
         let width = layout.head.names.len();
         let names: Vec<String> = (0..width).map(|field| layout.name(field)).collect();
         let targets = settled.evidence.pair(&names);
-        if targets.iter().zip(&layout.head.names).any(|(target, name)| target.is_none() && !name.is_empty()) {
+        let has_new_column =
+            targets.iter().zip(&layout.head.names).any(|(target, name)| target.is_none() && !name.is_empty());
+        if has_new_column || !settled.evidence.allows_for(&self.conventions(layout)) {
             return Err(misguess(&layout.label));
         }
         let most_rows =
@@ -171,7 +180,16 @@ impl Reading for CsvReading {
             details.push(("header", header));
         }
         let title = (head.title_lines > 0).then(|| format!("the title above line {}", head.title_lines + 1));
-        Description { details, skipped: title.into_iter().collect(), unnamed: self.options.no_header }
+        if head.dialect.padded || head.names.iter().any(String::is_empty) {
+            details.push((ODD_LAYOUT, "spaces or separators that are not part of any value".into()));
+        }
+        // Only a look at every cell finds the text cells that would pass for numbers.
+        Description {
+            details,
+            skipped: title.into_iter().collect(),
+            unnamed: self.options.no_header,
+            needs_survey: layout.is_sheet,
+        }
     }
 }
 
@@ -201,6 +219,12 @@ fn read_column(
         }
     }
     true
+}
+
+/// Whether reading a sheet's text cell as a number would change how it is written, as with `1.10` or `1,234`.
+fn is_respelled_number(cell: &[u8]) -> bool {
+    let is_canonical = quick_decimal(cell).is_some_and(|(_, _, scale)| scale == 0 || !cell.ends_with(b"0"));
+    !is_canonical && ungroup(cell.trim_ascii(), Mark::Point, &mut Vec::new()).is_some()
 }
 
 fn is_blank(span: Span, text: &[u8]) -> bool {
@@ -250,7 +274,7 @@ impl<'b> Rows<'b> {
     fn advance(&mut self) -> bool {
         let width = self.head.names.len();
         let group = Self::GROUP_CELLS.max(Self::GROUP_ROWS * width);
-        let header_start = self.head.header.first().map_or(&[][..], Vec::as_slice);
+
         // Held in a local, the list's length can stay in a register.
         let mut spans = std::mem::take(&mut self.spans);
         spans.clear();
@@ -261,10 +285,8 @@ impl<'b> Rows<'b> {
             let plainly_data = spans.len() - before == width
                 && row.fault.is_none()
                 && self.is_utf8
-                && self.text.get(start..end).is_some_and(|first| match first {
-                    [] | [..=b' ' | 0xEF, ..] => false,
-                    [initial, ..] => header_start.first() != Some(initial) || first != header_start,
-                });
+                && matches!(self.text.get(start..end), Some([b'!'..0xEF, ..]))
+                && self.text[row.start..row.end] != *self.head.header;
             if plainly_data || self.admit(row, &mut spans, before) {
                 self.places.set(self.count, self.first_line + row.line);
                 self.raw.iter_mut().for_each(|raw| raw.push(row.start..row.end));
@@ -288,9 +310,12 @@ impl<'b> Rows<'b> {
         let (width, cells) = (self.head.names.len(), &spans[first..]);
         // In a file of one column, a blank line is the only way to write NULL.
         let keeps_blank = cells.len() == width && (width == 1 || self.options.keep_empty_rows);
-        if !keeps_blank && cells.iter().all(|span| is_blank(*span, self.text)) {
-            self.skipped.empty_rows += (cells.len() == width) as u64;
-        } else if self.repeats_header(cells) {
+        const OLD_END_OF_FILE: &[u8] = b"\x1a";
+        if self.text[row.start..] == *OLD_END_OF_FILE
+            || (!keeps_blank && cells.iter().all(|span| is_blank(*span, self.text)))
+        {
+            self.skipped.empty_rows += (cells.len() == width && width > 1) as u64;
+        } else if self.repeats_header(row) {
             self.skipped.repeated_headers += 1;
         } else {
             if let Some((reason, fix)) = self.fault(row, cells.len()) {
@@ -304,17 +329,10 @@ impl<'b> Rows<'b> {
         false
     }
 
-    fn repeats_header(&self, cells: &[Span]) -> bool {
-        let mut scratch = Vec::new();
-        let mut same = |(span, name): (&Span, &Vec<u8>)| {
-            let cell = span.value(self.text, &mut scratch);
-            let unmarked = cell.strip_prefix("\u{feff}".as_bytes()).map(|rest| match rest {
-                [b'"', inner @ .., b'"'] => inner,
-                _ => rest,
-            });
-            unmarked.unwrap_or(cell) == name
-        };
-        cells.len() > 1 && cells.len() == self.head.header.len() && cells.iter().zip(&self.head.header).all(&mut same)
+    /// Joined exports may repeat the byte order mark too. In one column, the header could as well be a value.
+    fn repeats_header(&self, row: Row) -> bool {
+        let line = &self.text[row.start..row.end];
+        self.head.names.len() > 1 && line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line) == self.head.header
     }
 
     fn fault(&self, row: Row, fields: usize) -> Option<(String, &'static str)> {

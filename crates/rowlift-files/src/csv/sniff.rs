@@ -1,6 +1,6 @@
 //! Works out from a file's first rows how it is separated and where its header is.
 
-use rowlift_core::values::{Conventions, Guess};
+use rowlift_core::values::{Conventions, Guess, is_null_word};
 use rowlift_core::{Error, Result, names};
 
 use super::tokenizer::{Dialect, Tokenizer};
@@ -12,8 +12,9 @@ pub struct Head {
     pub dialect: Dialect,
     /// One for each field of a row. Names are empty only for fields at the end that have shown no value.
     pub names: Vec<String>,
-    /// The header's cells as they are written, to recognise it when it comes again.
-    pub header: Vec<Vec<u8>>,
+    /// The header as it is written, to recognise it when it comes again. Empty if there is none.
+    pub header: Vec<u8>,
+    pub has_crlf: bool,
     pub data_start: usize,
     pub title_lines: u64,
 }
@@ -26,6 +27,7 @@ const MAX_TITLE_ROWS: usize = 30;
 struct Line {
     cells: Vec<Vec<u8>>,
     start: usize,
+    end: usize,
     next: usize,
     number: u64,
     sound: bool,
@@ -43,6 +45,7 @@ impl Line {
 /// Returns nothing if `text` ends before the header does and is not the whole file.
 pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) -> Result<Option<Head>> {
     let carriage_returns_only = format == Format::Xlsx || (text.contains(&b'\r') && !text.contains(&b'\n'));
+    let has_crlf = memchr::memchr(b'\n', text).is_some_and(|end| text[..end].ends_with(b"\r"));
     let usual = if format == Format::Tsv { b'\t' } else { b',' };
     let mut dialect = Dialect {
         delimiter: usual,
@@ -75,7 +78,8 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     let Some(first) =
         lines.iter().position(|line| line.extent() > 0).or((options.no_header && !lines.is_empty()).then_some(0))
     else {
-        let empty = Head { dialect, names: Vec::new(), header: Vec::new(), data_start: text.len(), title_lines: 0 };
+        let empty =
+            Head { dialect, names: Vec::new(), header: Vec::new(), has_crlf, data_start: text.len(), title_lines: 0 };
         return Ok(whole.then_some(empty));
     };
     let automatic = options.skip.is_none() && !options.no_header;
@@ -90,13 +94,14 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     if options.no_header {
         let names = names::distinct(vec![String::new(); line.cells.len()]);
         let data_start = start + if names.len() == 1 { 0 } else { line.start };
-        return Ok(Some(Head { dialect, names, header: Vec::new(), data_start, title_lines }));
+        return Ok(Some(Head { dialect, names, header: Vec::new(), has_crlf, data_start, title_lines }));
     }
     let names = column_names(line, below)?;
     Ok(Some(Head {
         dialect,
         names,
-        header: line.cells.clone(),
+        header: text[start + line.start..start + line.end].to_vec(),
+        has_crlf,
         data_start: (start + line.next).min(text.len()),
         title_lines,
     }))
@@ -113,7 +118,8 @@ fn lines(text: &[u8], whole: bool, dialect: Dialect) -> Vec<Line> {
         let padded = pads + 1 >= spans.len();
         let cells = spans.drain(..).take(limits::COLUMNS + 1).map(|span| span.value(text, &mut scratch).to_vec());
         let (next, sound) = (tokenizer.position, row.fault.is_none());
-        let line = Line { cells: cells.collect(), start: row.start, next, number: row.line, sound, padded };
+        let line =
+            Line { cells: cells.collect(), start: row.start, end: row.end, next, number: row.line, sound, padded };
         filled += (line.extent() > 0) as usize;
         // One blank line says as much as many.
         if line.extent() > 0 || lines.last().is_none_or(|last: &Line| last.extent() > 0) {
@@ -142,8 +148,9 @@ fn choose_delimiter(usual: u8, sample: impl Fn(u8) -> Vec<Line>) -> u8 {
         lines.retain(|line| line.extent() > 0);
         let (width, count) = usual_width(&lines);
         let first = lines.iter().position(|line| line.cells.len() == width).filter(|_| width > 1)?;
+        let splits_every_line = lines.iter().all(|line| line.cells.len() > 1);
         let rest_agrees = count > 1 && count * 10 >= (lines.len() - first) * 9;
-        (first == 0 || rest_agrees).then_some(count)
+        (first == 0 || rest_agrees || splits_every_line).then_some(count)
     };
     let scored = DELIMITERS.into_iter().rev().filter_map(|delimiter| Some((score(delimiter)?, delimiter)));
     scored.max_by_key(|&(count, _)| count).map_or(usual, |(_, delimiter)| delimiter)
@@ -155,37 +162,44 @@ fn is_text(cell: &[u8]) -> bool {
     guess.is_text() || guess.is_empty()
 }
 
-/// The header's position. Lines are passed over only if they cannot be a header themselves.
+/// The header's position. Lines are passed over only if they cannot be a header themselves, and if it could be
+/// either way, the user is asked.
 fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
     let width = usual_width(lines).0;
-    let could_head = |line: &Line| line.cells.len() == width && line.extent() > 1 && is_text(&line.cells[0]);
-    for (position, line) in lines.iter().enumerate().take(MAX_TITLE_ROWS).skip(1).filter(|(_, line)| could_head(line)) {
-        let above = &lines[..position];
-        let is_comment = |other: &Line| other.cells[0].starts_with(b"#") && other.cells.len() != width;
-        let after_gap = above[position - 1].extent() == 0
-            && above.iter().all(|other| other.extent() < line.extent() || is_comment(other));
-        // In a file of two columns, `name,` may be a header whose second name is missing.
-        let is_title = |other: &Line| other.extent() <= 1 && (other.cells.len() != width || width > 2);
-        if after_gap {
+    let is_comment = |line: &Line| line.cells[0].starts_with(b"#") && line.cells.len() != width;
+    let candidates = lines.iter().enumerate().take(MAX_TITLE_ROWS).skip(1);
+    for (position, line) in candidates.filter(|(_, line)| line.cells.len() == width && line.extent() > 1) {
+        let (above, below) = (&lines[..position], &lines[position + 1..]);
+        let Some(widest) = above.iter().filter(|line| !is_comment(line)).map(Line::extent).max() else {
+            return Ok(position);
+        };
+        let after_gap = above[position - 1].extent() == 0;
+        let heads_values = |column: usize| {
+            let mut cells =
+                below.iter().filter_map(|line| line.cells.get(column)).filter(|cell| !is_null_word(cell)).peekable();
+            cells.peek().is_some() && cells.all(|cell| !is_text(cell))
+        };
+        let looks_like_header = line.cells.iter().all(|cell| is_text(cell)) && (0..width).any(heads_values);
+        // A title is one value, and details of an export are pairs with a gap below them.
+        let is_certain = match widest {
+            ..=1 if looks_like_header || (after_gap && is_text(&line.cells[0])) => true,
+            // In a file of two columns, `name,` may be a header whose second name is missing.
+            ..=1 if width == 2 && lines[0].cells.len() == 2 => break,
+            ..=1 => false,
+            2 if after_gap && looks_like_header => line.extent() > 2,
+            2 => continue,
+            _ => break,
+        };
+        if is_certain {
             return Ok(position);
         }
-        if above.iter().all(|other| is_title(other) || is_comment(other)) {
-            let names_only = line.cells.iter().all(|cell| is_text(cell));
-            let values_below = lines[position + 1..].iter().flat_map(|line| &line.cells).any(|cell| !is_text(cell));
-            if (names_only && values_below) || above.iter().all(is_comment) {
-                return Ok(position);
-            }
-            let delimiter = if delimiter_is_certain { "" } else { ", or --delimiter , if the file has one column" };
-            return Err(Error::new(format!(
-                "line {} has one field and line {} has {width}, so either could be the header",
-                lines[0].number + 1,
-                line.number + 1
-            ))
-            .fix(format!(
-                "add --skip {} if the first is a title{delimiter}; --skip 0 makes it the header",
-                line.number
-            )));
-        }
+        let delimiter = if delimiter_is_certain { "" } else { ", or --delimiter , if the file has one column" };
+        return Err(Error::new(format!(
+            "either line {} or line {} could be the header",
+            lines[0].number + 1,
+            line.number + 1
+        ))
+        .fix(format!("add --skip {} if it is the second, --skip 0 if it is the first{delimiter}", line.number)));
     }
     Ok(0)
 }

@@ -8,14 +8,15 @@ use crate::write::text::RowEncoding;
 pub struct CsvEncoding {
     columns: Vec<Column>,
     delimiter: u8,
+    has_crlf: bool,
     with_header: bool,
     null: Vec<u8>,
 }
 
 impl CsvEncoding {
-    pub fn new(columns: &[Column], delimiter: u8, options: &FileOptions) -> Self {
+    pub fn new(columns: &[Column], delimiter: u8, has_crlf: bool, options: &FileOptions) -> Self {
         let null = options.null.clone().unwrap_or_default().into_bytes();
-        Self { columns: columns.to_vec(), delimiter, with_header: !options.no_header, null }
+        Self { columns: columns.to_vec(), delimiter, has_crlf, with_header: !options.no_header, null }
     }
 
     /// With one column, a reader that detects the separator could take any of them for it.
@@ -70,8 +71,11 @@ impl RowEncoding for CsvEncoding {
             (speller, speller.texts().map(|texts| (texts, special(texts))))
         });
         let spellers: Vec<_> = spellers.collect();
+        let header = self.header();
+        let header_line = header.trim_ascii_end();
         let numbers_are_safe = b",;\t|".contains(&self.delimiter) && self.null.is_empty();
         for row in 0..batch.rows {
+            let start = out.len();
             for (speller, texts) in &spellers {
                 match texts {
                     _ if speller.cells.is_null(row) => self.null.iter().for_each(|&byte| out.push(byte)),
@@ -81,7 +85,18 @@ impl RowEncoding for CsvEncoding {
                 }
                 out.push(self.delimiter);
             }
-            out.last_mut().into_iter().for_each(|last| *last = b'\n');
+            out.pop();
+            // A reader would take this row for a repeated header, unless it is spelled otherwise.
+            if spellers.len() > 1 && *header_line == out[start..] {
+                out.truncate(start);
+                self.columns.iter().for_each(|column| {
+                    write_quoted(column.name.as_bytes(), out);
+                    out.push(self.delimiter);
+                });
+                out.pop();
+            }
+            out.extend(self.has_crlf.then_some(b'\r'));
+            out.push(b'\n');
         }
     }
 }

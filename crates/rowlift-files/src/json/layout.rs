@@ -30,7 +30,8 @@ impl Layout {
         let (first_line, rest) = text.split_at(memchr::memchr(b'\n', text).unwrap_or(text.len()));
         let mut depth = 0;
         walk(first_line, |_, _, after| depth = after);
-        let first_line_is_whole = depth == 0 || rest.is_empty();
+        // A broken first line is followed by a row, and a value over many lines by an indented key.
+        let first_line_is_whole = depth == 0 || rest.is_empty() || rest.starts_with(b"\n{");
         let arrangement = match text.first() {
             _ if format == Format::Yaml => Arrangement::Sequence,
             Some(b'[') if depth != 0 || rest.trim_ascii().is_empty() => Arrangement::Array,

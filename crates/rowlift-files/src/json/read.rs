@@ -2,23 +2,24 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use rowlift_core::values::number::non_finite;
-use rowlift_core::values::time::{quick_date, scan_time};
-use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit, json};
+use rowlift_core::values::time::{Moment, quick_date, scan_time};
+use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit, is_null_word, json};
 use rowlift_core::{Batch, Column, Delivery, Error, Misfit, Places, RawRows, ReadOptions, Result, Type};
 
 use super::layout::{Arrangement, Layout};
 use crate::read::blocks::{self, Block, Blocks};
-use crate::read::guessed::{Description, Evidence, Reading, RuleContext, Seen, Settled, misguess};
+use crate::read::guessed::{Description, Evidence, ODD_LAYOUT, Reading, RuleContext, Seen, Settled, misguess};
 use crate::read::input::Input;
 use crate::read::transcode::ENCODING_FIX;
 use crate::{FileOptions, Format, limits};
 
-const STRING: u8 = 1;
-const NUMBER: u8 = 1 << 1;
-const BOOLEAN: u8 = 1 << 2;
-const NESTED: u8 = 1 << 3;
-/// `"NaN"` or `"Infinity"`, which is how JSON has to spell those numbers.
-const NUMBER_WORD: u8 = 1 << 4;
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    String,
+    /// A number or a boolean.
+    Literal,
+    Nested,
+}
 
 /// The column of rows that are not objects.
 const LONE_VALUE: &str = "value";
@@ -33,18 +34,17 @@ impl JsonReading {
         Self { options: options.clone(), keep_raw: read.keep_raw }
     }
 
-    /// Whether a string is a date or a time. Unlike in CSV, other spellings stay text unless the user names one.
-    fn looks_like_time(&self, text: &[u8]) -> bool {
+    /// Whether a string may stand for something else: a date, a time, NULL, or a number that JSON cannot spell. Unlike
+    /// in CSV, dates that are not in ISO order stay text unless the user names their format.
+    fn may_be_typed(&self, text: &[u8]) -> bool {
         let iso =
             text.get(..10).and_then(quick_date).is_some() || (text.get(2) == Some(&b':') && scan_time(text).is_some());
-        let by_pattern = |pattern| rowlift_core::values::time::Moment::scan_by(text, pattern).is_some();
-        (iso && !text.ends_with(b" ")) || self.options.date_format.as_deref().is_some_and(by_pattern)
+        let by_pattern = |pattern| Moment::scan_by(text, pattern).is_some();
+        (iso && !text.ends_with(b" "))
+            || is_null_word(text)
+            || matches!(text, b"NaN" | b"Infinity" | b"-Infinity")
+            || self.options.date_format.as_deref().is_some_and(by_pattern)
     }
-}
-
-/// Only a column of one kind of value gets a type of its own. Any other keeps its JSON.
-fn is_mixed(kinds: u8) -> bool {
-    kinds & NESTED != 0 || (kinds & !NUMBER_WORD).count_ones() > 1 || kinds == BOOLEAN | NUMBER_WORD
 }
 
 impl Reading for JsonReading {
@@ -57,22 +57,19 @@ impl Reading for JsonReading {
     }
 
     fn observe(&self, layout: &Layout, block: Block, evidence: &mut Evidence) -> Result<u64> {
-        let mut observer =
-            Observer { reading: self, conventions: self.conventions(layout), evidence, next: 0, rows: 0 };
+        let date_format = self.options.date_format.as_deref().map(Into::into);
+        let conventions = Conventions { numbers_are_marked: true, date_format, ..Conventions::plain() };
+        evidence.conventions = Some(conventions.clone());
+        let mut observer = Observer { reading: self, conventions, evidence, next: 0, rows: 0 };
         walk_rows(layout, &block, &mut observer)?;
         Ok(observer.rows)
-    }
-
-    fn conventions(&self, _: &Layout) -> Conventions {
-        let date_format = self.options.date_format.as_deref().map(Into::into);
-        Conventions { numbers_are_marked: true, date_format, ..Conventions::plain() }
     }
 
     fn rule(&self, column: &Seen, wish: Option<&Column>, context: &RuleContext) -> Result<CellRule> {
         let &RuleContext { wishes, conventions, file, complete } = context;
         match (wish, wishes.delivery) {
             (None, Delivery::Text) => Ok(CellRule::fixed(Type::Text)),
-            (None, delivery) if delivery == Delivery::Json || is_mixed(column.kinds) => Ok(CellRule::fixed(Type::Json)),
+            (None, delivery) if delivery == Delivery::Json || column.is_nested => Ok(CellRule::fixed(Type::Json)),
             _ => CellRule::new(&column.guess, conventions, file, wish.map(|wish| wish.ty.clone()), complete),
         }
     }
@@ -80,16 +77,15 @@ impl Reading for JsonReading {
     fn decode(&self, layout: &Layout, block: Block, settled: &Settled) -> Result<Batch> {
         let most_rows =
             (blocks::count(b'\n', &block.text) as usize + 1).min(block.text.len() / settled.rules.len().max(1));
-        let field = |(index, (rule, seen)): (usize, (_, &Seen))| {
+        let field = |(index, rule)| {
             let guessed = settled.wishes.column(index).is_none() && !settled.wishes.is_for_text_file();
-            let open = !guessed || is_mixed(seen.kinds);
-            Field { reader: CellRule::reader(rule, most_rows), kinds: if open { u8::MAX } else { seen.kinds }, guessed }
+            Field { reader: CellRule::reader(rule, most_rows), guessed }
         };
         let mut decoder = Decoder {
             reading: self,
             layout,
             evidence: &settled.evidence,
-            fields: settled.rules.iter().zip(&settled.evidence.columns).enumerate().map(field).collect(),
+            fields: settled.rules.iter().enumerate().map(field).collect(),
             next: 0,
             filled: 0,
             batch: Batch::new(Vec::new(), 0, Places::lines(layout.label.clone(), block.first_line)),
@@ -102,14 +98,15 @@ impl Reading for JsonReading {
         Ok(batch)
     }
 
-    fn describe(&self, _: &Layout) -> Description {
-        Description::default()
+    fn describe(&self, layout: &Layout) -> Description {
+        let array = (layout.arrangement == Arrangement::Array).then(|| (ODD_LAYOUT, "its rows in an array".into()));
+        Description { details: Vec::from_iter(array), ..Description::default() }
     }
 }
 
 /// A value that is not null.
 struct Value<'a> {
-    kind: u8,
+    kind: Kind,
     /// A string's content, or the JSON of anything else.
     text: &'a [u8],
 }
@@ -229,16 +226,12 @@ fn walk_value(parser: &mut Jiter, column: usize, visitor: &mut impl Visitor) -> 
         Peek::Null => parser.known_null().map(|()| None)?,
         Peek::String if visitor.wants_json(column) => {
             parser.known_str()?;
-            Some(Value { kind: STRING, text: parser.slice_to_current(start) })
+            Some(Value { kind: Kind::String, text: parser.slice_to_current(start) })
         }
-        Peek::String => {
-            let text = parser.known_str()?.as_bytes();
-            let is_word = matches!(text, b"NaN" | b"Infinity" | b"-Infinity");
-            Some(Value { kind: if is_word { NUMBER_WORD } else { STRING }, text })
-        }
+        Peek::String => Some(Value { kind: Kind::String, text: parser.known_str()?.as_bytes() }),
         Peek::True | Peek::False => {
             parser.known_bool(peek)?;
-            Some(Value { kind: BOOLEAN, text: parser.slice_to_current(start) })
+            Some(Value { kind: Kind::Literal, text: parser.slice_to_current(start) })
         }
         Peek::Array | Peek::Object => {
             parser.known_skip(peek)?;
@@ -247,9 +240,13 @@ fn walk_value(parser: &mut Jiter, column: usize, visitor: &mut impl Visitor) -> 
                 let error_type = JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint);
                 return Err(Stop::Syntax(JiterError { error_type, index: start }));
             }
-            Some(Value { kind: NESTED, text })
+            // A bare NaN can be mended as a column's value, and not inside JSON that is passed on.
+            if memchr::memchr2(b'N', b'I', text).is_some() {
+                Jiter::new(text).next_skip().map_err(|error| JiterError { index: start + error.index, ..error })?;
+            }
+            Some(Value { kind: Kind::Nested, text })
         }
-        _ => Some(Value { kind: NUMBER, text: parser.known_number_bytes(peek)? }),
+        _ => Some(Value { kind: Kind::Literal, text: parser.known_number_bytes(peek)? }),
     };
     Ok(visitor.value(column, value)?)
 }
@@ -284,8 +281,8 @@ impl Visitor for Observer<'_> {
 
     fn value(&mut self, column: usize, value: Option<Value>) -> Result<()> {
         let (seen, Some(Value { kind, text })) = (&mut self.evidence.columns[column], value) else { return Ok(()) };
-        seen.kinds |= kind;
-        if seen.guess.is_text() || kind == NESTED || (kind == STRING && !self.reading.looks_like_time(text)) {
+        seen.is_nested |= kind == Kind::Nested;
+        if seen.guess.is_text() || kind == Kind::Nested || (kind == Kind::String && !self.reading.may_be_typed(text)) {
             seen.guess.observe_text();
         } else {
             seen.guess.observe(text, &self.conventions);
@@ -302,8 +299,7 @@ impl Visitor for Observer<'_> {
 
 struct Field<'r> {
     reader: CellReader<'r>,
-    /// The kinds of value that agree with the guess.
-    kinds: u8,
+
     guessed: bool,
 }
 
@@ -334,7 +330,7 @@ impl Visitor for Decoder<'_> {
 
     #[inline(always)]
     fn value(&mut self, column: usize, value: Option<Value>) -> Result<()> {
-        let (Field { reader, kinds, guessed }, row) = (&mut self.fields[column], self.batch.rows);
+        let (Field { reader, guessed }, row) = (&mut self.fields[column], self.batch.rows);
         if reader.builder.rows() > row {
             let reason = format!("the key {:?} comes twice", self.evidence.columns[column].name);
             self.batch.misfits.push(Misfit::row(row, reason, "remove or rename one of them"));
@@ -346,15 +342,19 @@ impl Visitor for Decoder<'_> {
             return Ok(());
         };
         let ty = reader.builder.ty();
-        let off_guess =
-            *guessed && kind == STRING && !matches!(ty, Type::Text | Type::Json) && !self.reading.looks_like_time(text);
+        let off_guess = *guessed
+            && match kind {
+                Kind::Nested => *ty != Type::Json,
+                Kind::String => !matches!(ty, Type::Text | Type::Json) && !self.reading.may_be_typed(text),
+                Kind::Literal => false,
+            };
         let outcome = match ty {
-            _ if kind & *kinds == 0 || off_guess => Err(Unfit::Misguess),
-            Type::Json | Type::Text if kind == NESTED => {
+            _ if off_guess => Err(Unfit::Misguess),
+            Type::Json | Type::Text if kind == Kind::Nested => {
                 reader.builder.push_written(|out| json::write_compact(text, out));
                 Ok(())
             }
-            Type::Json if kind == NUMBER && non_finite(text).is_some() => {
+            Type::Json if kind == Kind::Literal && non_finite(text).is_some() => {
                 reader.builder.push_json_string(text);
                 Ok(())
             }

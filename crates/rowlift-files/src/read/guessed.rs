@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rowlift_core::pump::{self, Feed, Shape};
+use rowlift_core::values::number::Mark;
 use rowlift_core::values::{CellRule, Conventions, Guess, Style};
 use rowlift_core::{
     At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Wishes,
@@ -28,8 +29,6 @@ pub trait Reading: Send + Sync {
     /// Adds a block's columns and cells to the evidence, and returns its count of rows.
     fn observe(&self, layout: &Self::Layout, block: Block, evidence: &mut Evidence) -> Result<u64>;
 
-    fn conventions(&self, layout: &Self::Layout) -> Conventions;
-
     fn rule(&self, column: &Seen, wish: Option<&Column>, context: &RuleContext) -> Result<CellRule>;
 
     fn decode(&self, layout: &Self::Layout, block: Block, settled: &Settled) -> Result<Batch>;
@@ -42,15 +41,20 @@ pub struct Description {
     pub details: Vec<(&'static str, String)>,
     pub skipped: Vec<String>,
     pub unnamed: bool,
+    /// A sample is not enough to guess from.
+    pub needs_survey: bool,
 }
+
+/// The label of a detail which says that Rowlift's own rows would not match the file's.
+pub const ODD_LAYOUT: &str = "written with";
 
 /// What the cells of one column have shown.
 #[derive(Clone, Debug)]
 pub struct Seen {
     pub name: String,
     pub guess: Guess,
-    /// Kinds of value, as bits that the format defines.
-    pub kinds: u8,
+    /// Some value is a list or an object.
+    pub is_nested: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +65,8 @@ pub struct Evidence {
     pub shortest_row: Option<usize>,
     /// A file's header gave these names, so they match others ignoring case and outer spaces.
     pub from_header: bool,
+    /// What holds for all the files.
+    pub conventions: Option<Conventions>,
 }
 
 impl Evidence {
@@ -75,7 +81,7 @@ impl Evidence {
         }
         limits::check_columns(self.columns.len() + 1)?;
         self.positions.insert(name.into(), self.columns.len());
-        self.columns.push(Seen { name: name.into(), guess: Guess::default(), kinds: 0 });
+        self.columns.push(Seen { name: name.into(), guess: Guess::default(), is_nested: false });
         Ok(self.columns.len() - 1)
     }
 
@@ -89,13 +95,25 @@ impl Evidence {
         exact
     }
 
+    /// Whether the evidence was weighed with a file of these conventions in mind.
+    pub fn allows_for(&self, theirs: &Conventions) -> bool {
+        self.conventions.as_ref().is_some_and(|ours| {
+            (ours.mark.is_none() || ours.mark == theirs.mark) && ours.doubt_points >= theirs.doubt_points
+        })
+    }
+
     fn merge(&mut self, other: Evidence) -> Result<()> {
         let names: Vec<&str> = other.columns.iter().map(|column| column.name.as_str()).collect();
         let pairs = if other.from_header { self.pair(&names) } else { vec![None; names.len()] };
         for (theirs, pair) in other.columns.iter().zip(pairs) {
             let position = pair.map_or_else(|| self.column(&theirs.name), Ok)?;
             self.columns[position].guess.merge(&theirs.guess);
-            self.columns[position].kinds |= theirs.kinds;
+            self.columns[position].is_nested |= theirs.is_nested;
+        }
+        if let Some(theirs) = other.conventions {
+            let ours = self.conventions.get_or_insert_with(|| theirs.clone());
+            ours.mark.take_if(|mark| Some(*mark) != theirs.mark);
+            ours.doubt_points |= theirs.doubt_points;
         }
         self.shortest_row = self.shortest_row.into_iter().chain(other.shortest_row).min();
         Ok(())
@@ -151,7 +169,7 @@ impl<R: Reading> GuessedSource<R> {
                 let is_last = block.is_last;
                 budget = budget.saturating_sub(block.text.len().max(4096));
                 let mut found = Evidence::default();
-                reading.observe(&layout, block, &mut found).at(&input.label)?;
+                reading.observe(&layout, block, &mut found)?;
                 evidence.merge(found).at(&input.label)?;
                 if evidence.columns.is_empty() {
                     budget = Self::SAMPLE_BYTES;
@@ -166,7 +184,11 @@ impl<R: Reading> GuessedSource<R> {
         }
         let first = first.expect("a listing is never empty");
         let settled = Settled { evidence, ..Settled::default() };
-        Ok(Self { reading, name, inputs, options: options.clone(), first, settled, complete })
+        let mut source = Self { reading, name, inputs, options: options.clone(), first, settled, complete };
+        if source.reading.describe(&source.first).needs_survey {
+            source.survey()?;
+        }
+        Ok(source)
     }
 
     /// Sparse rows take far more room as columns than as text, so their blocks are smaller.
@@ -182,7 +204,7 @@ impl<R: Reading> GuessedSource<R> {
         let (layout, bytes) = (Arc::new(layout), self.block_bytes());
         Ok(Box::new(std::iter::from_fn(move || {
             let block = blocks.next(&*layout, bytes).transpose()?;
-            Some(block.map(|block| TextChunk { source: self, input, layout: layout.clone(), block }))
+            Some(block.map(|block| TextChunk { source: self, layout: layout.clone(), block }))
         })))
     }
 
@@ -202,7 +224,7 @@ impl<R: Reading> Source for GuessedSource<R> {
         let columns = &self.settled.evidence.columns;
         let context = RuleContext {
             wishes,
-            conventions: &self.reading.conventions(&self.first),
+            conventions: &self.settled.evidence.conventions.clone().unwrap_or_default(),
             file: Style::shared(columns.iter().map(|column| &column.guess)),
             complete: self.complete,
         };
@@ -227,9 +249,8 @@ impl<R: Reading> Source for GuessedSource<R> {
         let rows = AtomicU64::new(0);
         let work = |feed: &mut Feed<TextChunk<R>>| {
             while let Some((sequence, chunk)) = feed.take()? {
-                let label = &self.inputs.all[chunk.input].label;
                 let mut found = Evidence::default();
-                let count = self.reading.observe(&chunk.layout, chunk.block, &mut found).at(label)?;
+                let count = self.reading.observe(&chunk.layout, chunk.block, &mut found)?;
                 merged.push(sequence, found, 1, Evidence::merge)?;
                 // The load may cut its blocks elsewhere, and decodes all of its last one.
                 let enough = self.options.limit.map(|limit| limit + self.options.chunk_bytes as u64);
@@ -264,13 +285,14 @@ impl<R: Reading> Source for GuessedSource<R> {
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {
-        [self.inputs.details(), self.reading.describe(&self.first).details].concat()
+        let style = Style::shared(self.settled.evidence.columns.iter().map(|column| &column.guess));
+        let comma = (style.mark == Some(Mark::Comma)).then(|| (ODD_LAYOUT, "a decimal comma".into()));
+        [self.inputs.details(), self.reading.describe(&self.first).details, Vec::from_iter(comma)].concat()
     }
 }
 
 struct TextChunk<'s, R: Reading> {
     source: &'s GuessedSource<R>,
-    input: usize,
     layout: Arc<R::Layout>,
     block: Block,
 }

@@ -58,9 +58,17 @@ impl Input {
     }
 
     fn stream(label: String, spool: Arc<Spool>, kind: Option<FileKind>) -> Result<Input> {
-        let mut head = Vec::new();
-        spool.reader().take(64).read_to_end(&mut head).at(&label)?;
-        let kind = kind.unwrap_or_else(|| FileKind::plain(Format::of_content(&head)));
+        let start = |bytes: Reader| {
+            let mut head = Vec::new();
+            bytes.take(256).read_to_end(&mut head).map(|_| head).at(&label)
+        };
+        let stored = start(Box::new(spool.reader()))?;
+        let compression = Compression::of_content(&stored);
+        let format = match kind {
+            Some(kind) => kind.format,
+            None => Format::of_content(&start(compression.decoder(Box::new(spool.reader()))?)?),
+        };
+        let kind = FileKind { format, compression };
         Ok(Input {
             label: label.into(),
             kind,

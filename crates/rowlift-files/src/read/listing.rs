@@ -19,11 +19,15 @@ pub struct Listing {
 
 pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
     let mut listing = Listing { name: table_name(&locations[0]), inputs: Vec::new(), partitions: Vec::new() };
+    let (mut seen, target) = (HashSet::new(), options.target.as_ref().and_then(|target| target.canonicalize().ok()));
     for location in locations {
         if location.is_standard_stream() {
-            listing.inputs.push(Input::stdin(options.kind)?);
+            if seen.insert((location.path.clone(), None)) {
+                listing.inputs.push(Input::stdin(options.kind)?);
+            }
             continue;
         }
+        let source = fixed_start(&location.path).canonicalize().unwrap_or_default();
         let root = fixed_start(&location.path);
         for path in expand(&location.path)? {
             let (files, root) = if path.is_dir() {
@@ -40,13 +44,16 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
                 (vec![path], &root)
             };
             for file in files {
-                listing.inputs.push(Input::file(&file, root, location.sheet.clone(), options.kind)?);
+                // Patterns that overlap, and links, must not load a file twice.
+                let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+                let is_output = file != location.path
+                    && target.as_ref().is_some_and(|target| real.starts_with(target) && !source.starts_with(target));
+                if !is_output && seen.insert((real, location.sheet.clone())) {
+                    listing.inputs.push(Input::file(&file, root, location.sheet.clone(), options.kind)?);
+                }
             }
         }
     }
-    // Patterns that overlap must not load a file twice.
-    let mut seen = HashSet::new();
-    listing.inputs.retain(|input| seen.insert(input.label.clone()));
     if listing.inputs.is_empty() {
         return Err(Error::new(format!("{} holds no file of a known format", locations[0].path.display()))
             .fix("check the path, or name the files' format with --from"));
@@ -126,7 +133,11 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     for entry in std::fs::read_dir(folder).at(folder.display())? {
         let entry = entry.at(folder.display())?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if !name.starts_with(['.', '~']) && (!name.starts_with('_') || name.contains('=')) {
+        if !name.starts_with(['.', '~'])
+            && (!name.starts_with('_')
+                || name.contains('=')
+                || (name != manifest::NAME && FileKind::of_path(&entry.path(), None).is_some()))
+        {
             paths.push(entry.path());
         }
     }
@@ -146,6 +157,11 @@ pub fn data_files(folder: &Path, stated: Option<FileKind>) -> Result<Vec<PathBuf
         } else if FileKind::of_path(&path, stated).is_some() {
             files.push(path);
         }
+    }
+    // Beside data in another format, a text file is a note.
+    let is_note = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"));
+    if !files.iter().all(is_note) {
+        files.retain(|path| !is_note(path));
     }
     Ok(files)
 }

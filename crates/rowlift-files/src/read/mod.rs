@@ -39,7 +39,7 @@ fn open_inputs(
 ) -> Result<Box<dyn Source>> {
     let constants = constants::Constants::of(&inputs, partitions, options)?;
     let as_text = |input: Input| match input.kind.format {
-        Format::Xlsx => xlsx::sheet_as_csv(&input),
+        Format::Xlsx => xlsx::sheet_as_csv(&input, options),
         Format::Yaml => yaml::documents_as_json(&input, options),
         _ => Ok(input),
     };

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rowlift_core::{At, Column, Delivery, Error, Mode, Receipt, Result, Source, Wishes, WriteOptions, names};
+use rowlift_core::{At, Column, Delivery, Error, Mode, Receipt, Result, Source, Type, Wishes, WriteOptions, names};
 
 use super::draft::Draft;
 use super::encoder::Output;
@@ -78,6 +78,9 @@ impl Folder {
                 .fix(format!("append with --to {} and {split}, or use --mode replace", manifest.format)));
         }
         self.before = manifest.files;
+        if self.write.mode == Mode::Append {
+            self.partitions = manifest.partitions;
+        }
         Ok(())
     }
 
@@ -143,12 +146,15 @@ impl Target for Folder {
     fn existing(&mut self) -> Result<Option<Existing>> {
         match self.write.mode {
             Mode::Create if self.holds_rows() => Err(Mode::occupied(self.label())),
-            Mode::Append if !self.before.is_empty() => {
-                let is_typed = matches!(self.kind.format, Format::Parquet | Format::Arrow);
-                let wishes = Wishes { delivery: Delivery::Nested, ..Wishes::default() };
-                let table = is_typed.then(|| self.as_source()?.settle(&wishes)).transpose()?;
-                Ok(Some(Existing { table, delimiter: None, rows: None }))
-            }
+            Mode::Append if !self.before.is_empty() => Ok(Some(match self.kind.format {
+                Format::Parquet | Format::Arrow => {
+                    let table =
+                        self.as_source()?.settle(&Wishes { delivery: Delivery::Nested, ..Wishes::default() })?;
+                    Existing { table: Some(table), ..Existing::default() }
+                }
+                Format::Csv | Format::Tsv => Existing::with_names(self.as_source()?.table()),
+                _ => Existing::default(),
+            })),
             _ => Ok(None),
         }
     }
@@ -157,7 +163,12 @@ impl Target for Folder {
         let positions = super::partition::positions(columns, &self.options.partition_by)?;
         let describe = |position: usize| {
             let Column { name, ty, .. } = &columns[position];
-            PartitionColumn { name: name.clone(), ty: ty.to_string(), position }
+            // Only text reads the names of both the old folders and the new ones rightly.
+            let differs = self
+                .partitions
+                .iter()
+                .any(|old| names::loose(&old.name) == names::loose(name) && old.ty != ty.to_string());
+            PartitionColumn { name: name.clone(), ty: if differs { &Type::Text } else { ty }.to_string(), position }
         };
         self.partitions = positions.into_iter().map(describe).collect();
         Ok(())

@@ -51,13 +51,23 @@ trait Target: Send + Sync {
     fn publish(&mut self, receipt: Receipt) -> Result<()>;
 }
 
+#[derive(Default)]
 struct Existing {
     /// Absent where each row names its own columns.
     table: Option<Table>,
     /// The existing file's separator.
     delimiter: Option<u8>,
+    has_crlf: bool,
     /// Rows that the new file must repeat, since the format cannot be extended.
     rows: Option<Box<dyn rowlift_core::Source>>,
+}
+
+impl Existing {
+    /// For delimited text, which has names and no types.
+    fn with_names(mut table: Table) -> Self {
+        table.columns.iter_mut().for_each(|column| column.untyped = true);
+        Self { table: Some(table), ..Self::default() }
+    }
 }
 
 /// With `many`, each table gets the file that a `*` in the path stands for, or a folder within the folder.
@@ -226,10 +236,22 @@ impl Sink for FileSink {
         let text = |encoding: Box<dyn RowEncoding>| TextEncoder { encoding, compression: self.kind.compression };
         match self.kind.format {
             Format::Csv | Format::Tsv => {
-                let usual = if self.kind.format == Format::Tsv { b'\t' } else { b',' };
+                let is_piped = self.location.path.to_string_lossy().to_lowercase().contains(".psv");
+                let usual = if self.kind.format == Format::Tsv {
+                    b'\t'
+                } else if is_piped {
+                    b'|'
+                } else {
+                    b','
+                };
+                let has_crlf = existing.is_some_and(|existing| existing.has_crlf);
                 let delimiter =
                     existing.and_then(|existing| existing.delimiter).or(self.options.delimiter).unwrap_or(usual);
-                self.stage_with(outlet, routing, text(Box::new(CsvEncoding::new(&columns, delimiter, &self.options))))
+                self.stage_with(
+                    outlet,
+                    routing,
+                    text(Box::new(CsvEncoding::new(&columns, delimiter, has_crlf, &self.options))),
+                )
             }
             Format::Json => self.stage_with(outlet, routing, text(Box::new(JsonEncoding::array(&columns)))),
             Format::JsonLines => self.stage_with(outlet, routing, text(Box::new(JsonEncoding::lines(&columns)))),

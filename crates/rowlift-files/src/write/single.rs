@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
 use rowlift_core::{
-    At, Column, Delivery, Error, Mode, ReadOptions, Receipt, Result, Source, Wishes, WriteOptions, names,
+    At, Batch, Column, Delivery, Error, Mode, ReadOptions, Receipt, Result, Source, Wishes, WriteOptions, interrupt,
+    names,
 };
 
 use super::draft::Draft;
@@ -13,7 +14,7 @@ use super::encoder::Output;
 use super::{Existing, Target};
 use crate::compression::Compression;
 use crate::csv::CsvReading;
-use crate::read::guessed::Reading;
+use crate::read::guessed::{ODD_LAYOUT, Reading};
 use crate::read::input::Input;
 use crate::{FileKind, FileOptions, Format, Location, open_source, xlsx};
 
@@ -69,20 +70,23 @@ pub struct SingleFile {
 
 pub const LOOK: ReadOptions = ReadOptions { jobs: 1, chunk_bytes: 1 << 20, limit: None, keep_raw: false };
 
-/// Whether a source gives any row. One that cannot be read may well hold some.
-pub fn holds_rows(source: Result<Box<dyn Source>>) -> bool {
-    let any_row = |mut source: Box<dyn Source>| -> Result<bool> {
-        source.settle(&Wishes { delivery: Delivery::Text, ..Wishes::default() })?;
-        for part in source.parts()? {
-            for chunk in source.open(&part)? {
-                if chunk?.decode()?.rows > 0 {
-                    return Ok(true);
-                }
+/// Reads a source for as long as `wants_more` says so of each batch, and tells whether it reached the end.
+fn read_while(source: &mut dyn Source, mut wants_more: impl FnMut(Batch) -> Result<bool>) -> Result<bool> {
+    source.settle(&Wishes { delivery: Delivery::Text, ..Wishes::default() })?;
+    for part in source.parts()? {
+        for chunk in source.open(&part)? {
+            interrupt::check()?;
+            if !wants_more(chunk?.decode()?)? {
+                return Ok(false);
             }
         }
-        Ok(false)
-    };
-    source.and_then(any_row).unwrap_or(true)
+    }
+    Ok(true)
+}
+
+/// Whether a source gives any row. One that cannot be read may well hold some.
+pub fn holds_rows(source: Result<Box<dyn Source>>) -> bool {
+    !source.and_then(|mut source| read_while(&mut *source, |batch| Ok(batch.rows == 0))).unwrap_or(false)
 }
 
 impl SingleFile {
@@ -121,32 +125,41 @@ impl SingleFile {
     }
 
     fn appendable(&mut self) -> Result<Existing> {
-        let (mut source, mut delimiter) = (self.as_source()?, None);
-        match self.kind.format {
-            Format::Parquet | Format::Arrow => {
-                let table = source.settle(&Wishes { delivery: Delivery::Nested, ..Wishes::default() })?;
-                return Ok(Existing { table: Some(table), delimiter, rows: Some(source) });
-            }
-            Format::Csv | Format::Tsv => {
-                delimiter =
-                    Some(CsvReading::new(&self.options, &LOOK).open(&self.as_input()?)?.0.head.dialect.delimiter);
-            }
-            _ => {}
+        let mut source = self.as_source()?;
+        if matches!(self.kind.format, Format::Parquet | Format::Arrow) {
+            let table = source.settle(&Wishes { delivery: Delivery::Nested, ..Wishes::default() })?;
+            return Ok(Existing { table: Some(table), rows: Some(source), ..Existing::default() });
         }
+        self.guard_extending(&mut *source).map_err(|error| error.at("cannot append"))?;
+        self.extends = true;
+        if !self.kind.format.is_delimited() {
+            return Ok(Existing::default());
+        }
+        let head = CsvReading::new(&self.options, &LOOK).open(&self.as_input()?)?.0.head;
+        Ok(Existing {
+            delimiter: Some(head.dialect.delimiter),
+            has_crlf: head.has_crlf,
+            ..Existing::with_names(source.table())
+        })
+    }
+
+    /// New rows must not change what the old ones mean, nor be misread by their conventions.
+    fn guard_extending(&self, source: &mut dyn Source) -> Result<()> {
+        const FIX: &str = "copy the file to a new one first, and append to that";
+        source.survey()?;
         let mut start = Vec::new();
         self.as_input()?.bytes(Default::default())?.take(2).read_to_end(&mut start)?;
-        if matches!(start[..], [0xFF, 0xFE] | [0xFE, 0xFF]) {
-            return Err(Error::new(format!("{} is UTF-16, and rows are written in UTF-8", self.label()))
-                .fix("save it as UTF-8"));
+        let wide = matches!(start[..], [0xFF, 0xFE] | [0xFE, 0xFF]).then(|| "UTF-16".to_string());
+        let odd =
+            source.details().into_iter().find(|(label, _)| *label == ODD_LAYOUT && self.kind.format != Format::Json);
+        if let Some(oddity) = wide.or(odd.map(|(_, oddity)| oddity)) {
+            return Err(Error::new(format!("{} is written with {oddity}", self.label())).fix(FIX));
         }
-        self.extends = true;
-        let mut table = source.table();
-        table.columns.iter_mut().for_each(|column| column.untyped = true);
-        Ok(Existing {
-            table: Some(table).filter(|table| delimiter.is_some() && !table.columns.is_empty()),
-            delimiter,
-            rows: None,
-        })
+        let check = |batch: Batch| match batch.misfits.first() {
+            Some(misfit) => Err(Error::new(misfit.cause.reason("text")).at(batch.places.describe(misfit.row)).fix(FIX)),
+            None => Ok(true),
+        };
+        read_while(source, check).map(drop)
     }
 
     /// Copies a JSON array without its closing bracket.
@@ -208,6 +221,13 @@ impl Target for SingleFile {
     }
 
     fn prepare(&mut self, columns: &[Column]) -> Result<()> {
+        // A lone line is a header, and so an empty table, only if it names these columns.
+        if self.write.mode == Mode::Create && self.has_content() {
+            let ours: Vec<&String> = columns.iter().map(|column| &column.name).collect();
+            if names::pair(&self.as_source()?.table().column_names(), &ours).contains(&None) {
+                return Err(Mode::occupied(self.label()));
+            }
+        }
         if self.extends && self.kind.format.is_delimited() {
             let header = self.as_source()?.table();
             if let Some(new) = columns.iter().find(|column| header.position(&column.name).is_none()) {

@@ -5,3 +5,6 @@ mod write;
 
 pub use read::{all_sheets, sheet_as_csv, visible_sheets};
 pub use write::XlsxEncoder;
+
+/// The formula that stands for empty text, since a cell with no characters reads as NULL.
+const EMPTY_TEXT: &str = "\"\"";

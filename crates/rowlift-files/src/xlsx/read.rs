@@ -5,13 +5,13 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
-use rowlift_core::values::number::{write_float, write_integer};
+use rowlift_core::values::number::{Mark, write_float, write_integer};
 use rowlift_core::values::time::{SECONDS_PER_DAY, write_civil, write_clock, write_span};
 use rowlift_core::{At, Error, Result, interrupt, names};
 
 use crate::csv::write_quoted;
-use crate::limits;
 use crate::read::input::Input;
+use crate::{FileOptions, limits};
 
 type Workbook = Xlsx<BufReader<File>>;
 
@@ -33,11 +33,13 @@ fn check_unpacked_size(file: &File) -> Result<()> {
         Err(Error::new(format!("{what} to more than the limit of {} MB", limit >> 20)).fix("save the sheet as CSV"))
     };
     let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
-    if archive.decompressed_size().is_none_or(|size| size > limits::WORKBOOK_BYTES as u128) {
-        return too_large("the workbook unpacks", limits::WORKBOOK_BYTES);
-    }
+    let mut total = 0u64;
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
+        total = total.saturating_add(entry.size());
+        if total > limits::WORKBOOK_BYTES {
+            return too_large("the workbook unpacks", limits::WORKBOOK_BYTES);
+        }
         let name = String::from_utf8_lossy(entry.name_raw()).to_lowercase();
         let is_loaded = name.ends_with(".xml") && !name.contains("worksheets/") && !name.contains("pivotcache");
         // The stated size may lie, so what goes into memory is counted.
@@ -94,7 +96,7 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String>
     filled.pop().or(visible(workbook).into_iter().next()).ok_or_else(|| damaged("it has no visible worksheet"))
 }
 
-pub fn sheet_as_csv(input: &Input) -> Result<Input> {
+pub fn sheet_as_csv(input: &Input, options: &FileOptions) -> Result<Input> {
     let (seekable, _temporary) = input.clone().made_seekable()?;
     let file = seekable.open_file()?;
     input.rewritten(|out| {
@@ -103,7 +105,7 @@ pub fn sheet_as_csv(input: &Input) -> Result<Input> {
         // A sheet's stated dimensions are often wrong, and a late row may be wider than the first.
         let mut columns = Extent::default();
         let mut rows = io::BufWriter::new(tempfile::tempfile()?);
-        write_ragged_rows(&mut workbook, &sheet, &mut columns, &mut rows)?;
+        write_ragged_rows(&mut workbook, &sheet, options.decimal_mark == Some(Mark::Comma), &mut columns, &mut rows)?;
         let mut rows = rows.into_inner().map_err(|error| error.into_error())?;
         io::Seek::rewind(&mut rows)?;
         pad_rows(BufReader::new(rows), columns, out)
@@ -118,15 +120,32 @@ struct Extent {
 }
 
 /// Writes each row as its number, its last column and the length of its text, and then the text.
-fn write_ragged_rows(workbook: &mut Workbook, sheet: &str, extent: &mut Extent, out: &mut impl Write) -> Result<()> {
+fn write_ragged_rows(
+    workbook: &mut Workbook,
+    sheet: &str,
+    decimal_comma: bool,
+    extent: &mut Extent,
+    out: &mut impl Write,
+) -> Result<()> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
     let (mut row, mut column, mut text, mut written) = (0, 0, Vec::new(), 0);
     loop {
-        let cell = cells.next_cell().map_err(damaged)?;
-        if cell.as_ref().is_some_and(|cell| *cell.get_value() == DataRef::Empty) {
-            continue;
+        let mut cell = cells.next_cell_with_formula().map_err(damaged)?;
+        if let Some(cell) = cell.as_mut().filter(|cell| cell.value == DataRef::Empty) {
+            match cell.formula.as_deref() {
+                None => continue,
+                Some(super::EMPTY_TEXT) => cell.value = DataRef::SharedString(""),
+                Some(_) => {
+                    return Err(Error::new(format!(
+                        "row {}, column {}: the formula has no stored value",
+                        cell.pos.0 + 1,
+                        cell.pos.1 + 1
+                    ))
+                    .fix("open the workbook in a spreadsheet program and save it, which calculates its formulas"));
+                }
+            }
         }
-        if !text.is_empty() && cell.as_ref().is_none_or(|cell| cell.get_position().0 != row) {
+        if !text.is_empty() && cell.as_ref().is_none_or(|cell| cell.pos.0 != row) {
             interrupt::check()?;
             out.write_all([row, column, text.len() as u32].map(u32::to_le_bytes).as_flattened())?;
             out.write_all(&text)?;
@@ -134,7 +153,7 @@ fn write_ragged_rows(workbook: &mut Workbook, sheet: &str, extent: &mut Extent, 
             (column, text) = (0, Vec::new());
         }
         let Some(cell) = cell else { return Ok(()) };
-        let position = cell.get_position();
+        let position = cell.pos;
         if position < (row, column + !text.is_empty() as u32) || position.0 >= MAX_ROWS {
             return Err(damaged("its cells are out of order"));
         }
@@ -145,7 +164,13 @@ fn write_ragged_rows(workbook: &mut Workbook, sheet: &str, extent: &mut Extent, 
             first: Some(extent.first.map_or(column, |first| first.min(column))),
             last: extent.last.max(column),
         };
-        write_cell(cell.get_value(), &mut text);
+        match cell.value {
+            // The user's word is about text cells, and must not change true numbers.
+            DataRef::Float(number) if decimal_comma => {
+                write_quoted(number.to_string().replace('.', ",").as_bytes(), &mut text)
+            }
+            ref value => write_cell(value, &mut text),
+        }
         if text.len() > limits::ROW_BYTES || written > limits::WORKBOOK_BYTES {
             return Err(
                 Error::new(format!("row {}: the sheet's text is beyond the limits", row + 1)).fix("save it as CSV")

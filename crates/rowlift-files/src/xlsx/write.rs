@@ -77,10 +77,8 @@ impl XlsxEncoder {
         match (dated, text.parse::<f64>()) {
             (Some((serial, format)), _) => sheet.write_number_with_format(row, column, serial, format),
             (None, Ok(number)) if is_number => sheet.write_number(row, column, number),
-            // The library leaves out empty text, which would then read as NULL.
-            _ if text.is_empty() => {
-                sheet.write_formula(row, column, rust_xlsxwriter::Formula::new("\"\"").set_result(""))
-            }
+
+            _ if text.is_empty() => sheet.write_formula(row, column, super::EMPTY_TEXT),
             _ => sheet.write_string(row, column, text),
         }
         .map(drop)
@@ -108,7 +106,7 @@ impl Encoder for XlsxEncoder {
         let mut write_header = || -> Result<(), XlsxError> {
             let sheet = workbook.add_worksheet_with_constant_memory()?;
             self.sheet.as_ref().map(|name| sheet.set_name(name)).transpose()?;
-            sheet.set_freeze_panes(1, 0)?;
+            sheet.set_formula_result_default("").set_freeze_panes(1, 0)?;
             for (position, column) in (0..).zip(&self.columns) {
                 let width = if column.ty.has_date() { 20 } else { 10 };
                 sheet.set_column_width(position, column.name.len().clamp(width, 40) as f64 + 1.0)?;

@@ -1,0 +1,13 @@
+//! Runs the `rowlift` program against real files and real servers, and checks the results with other clients.
+
+mod conformance;
+mod connections;
+mod database_values;
+mod docs;
+mod folders;
+mod harness;
+mod messy_files;
+mod real_data;
+mod round_trips;
+mod streams;
+mod whole_databases;

@@ -1,0 +1,185 @@
+//! Files as people and programs really save them.
+
+use crate::harness::Desk;
+
+#[track_caller]
+fn reads(name: &str, content: impl AsRef<[u8]>, flags: &[&str], expected: &[&str]) {
+    let desk = Desk::new();
+    desk.put(name, &content);
+    assert_eq!(desk.look(&[&[name], flags].concat()), expected, "{}", content.as_ref().escape_ascii());
+}
+
+#[track_caller]
+fn refused(name: &str, content: impl AsRef<[u8]>, words: &[&str]) {
+    let desk = Desk::new();
+    desk.put(name, content).copy(&[name, "out.parquet"]).fails_with(words);
+    assert!(!desk.path("out.parquet").exists());
+}
+
+#[test]
+fn every_way_of_saving_a_table_gives_the_same_rows() {
+    let clean = ["sku text, cost double, day date", "A 1|1234.5|2024-03-15", "B|7.25|2024-01-02"];
+    let plain = "sku,cost,day\nA 1,1234.5,2024-03-15\nB,7.25,2024-01-02\n";
+    for text in [
+        plain.to_string(),
+        plain.replace('\n', "\r\n"),
+        plain.replace('\n', "\r"),
+        plain.replace(',', "\t"),
+        plain.replace(',', "|"),
+        plain.replace(',', ", "),
+        plain.replace('\n', ",\n"),
+        plain.replace("\nB", "\n\n  \n,,\nsku,cost,day\nB"),
+        plain.replace("1234.5", "\"1,234.50\""),
+        plain.replace("2024-03-15", "3/15/2024").replace("2024-01-02", "1/2/2024"),
+        plain.replace("2024-03-15", "15 Mar 2024"),
+        plain.trim_end().to_string(),
+        format!("\u{feff}{plain}\x1a"),
+        format!("Stock report\n\n{plain}"),
+        format!("Stock report,,\n{plain}"),
+        format!("# made by a script, daily\n{plain}"),
+        format!("Exported by,Ann\nPages,1\n\n{plain}"),
+        "sep=;\n\"sku\";\"cost\";\"day\"\n\"A 1\";\"1.234,50\";\"15.03.2024\"\n\"B\";\"7,25\";\"02.01.2024\"\n".into(),
+    ] {
+        reads("a.CSV", text, &[], &clean);
+    }
+    let wide: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    reads("a.txt", wide, &[], &clean);
+    let rows = [r#"{"sku":"A 1","cost":1234.5,"day":"2024-03-15"}"#, r#"{"day":"2024-01-02","sku":"B","cost":7.25}"#];
+    reads("a.json", format!("[\n {},\n {}\n]", rows[0], rows[1]), &[], &clean);
+    reads("a.json", rows.join("").replace(',', ",\r\n  "), &[], &clean);
+    reads("a.jsonl", format!("\u{feff}{}\r\n\r\n{}", rows[0], rows[1]), &[], &clean);
+    reads(
+        "a.yml",
+        "---\nsku: A 1\ncost: 1234.5\nday: 2024-03-15\n---\n- {sku: 'B', cost: +7.25, day: 2024-01-02}\n",
+        &[],
+        &clean,
+    );
+}
+
+#[test]
+fn guessed_types_give_every_value_back() {
+    reads("a.csv", "bin,qty\n00417,3\n52000,8\n", &[], &["bin text, qty int64", "00417|3", "52000|8"]);
+    reads("a.csv", "land,n\nNA,NA\nDE,3\n", &[], &["land text, n int64", "NA|NULL", "DE|3"]);
+    reads("a.csv", "id,s\n1,\n2,\"\"\n", &[], &["id int64, s text", "1|NULL", "2|"]);
+    reads("a.csv", "x\n0.69999999999999996\n2.5\n", &[], &["x double", "0.7", "2.5"]);
+    let long = "12345678901234567890,0.123456789012345678901234567891";
+    reads("a.csv", format!("a,b\n{long}\n"), &[], &["a decimal(38,0), b decimal(38,30)", &long.replace(',', "|")]);
+    reads("a.csv", "ip;p\n10.100.200.250;1,5\n", &[], &["ip text, p double", "10.100.200.250|1.5"]);
+    let wide = "{\"ref\":55500000000000000000123}\n{\"ref\":9007199254740995}\n";
+    reads("a.jsonl", wide, &[], &["ref decimal(38,0)", "55500000000000000000123", "9007199254740995"]);
+    let mixed = "{\"a\":1,\"b\":\"1\",\"c\":1,\"d\":1}\n{\"a\":\"x\",\"b\":\"2\",\"c\":\"N/A\",\"d\":[ \"y\" ]}";
+    reads("a.jsonl", mixed, &[], &["a text, b text, c int64, d json", "1|1|1|1", "x|2|NULL|[\"y\"]"]);
+}
+
+#[test]
+fn flags_say_what_cannot_be_detected() {
+    reads("a.csv", b"\xEF\xBB\xBF7;oak\n8;elm\n", &["--no-header"], &["column1 int64, column2 text", "7|oak", "8|elm"]);
+    reads("a.csv", b"ort\nS\xFCd \x805\n", &["--encoding", "windows-1252"], &["ort text", "Süd €5"]);
+    reads("a.csv", "d\n03/04/24\n", &["--date-format", "%d/%m/%y"], &["d date", "2024-04-03"]);
+    reads("a.csv", "a;b\n1.234;x\n", &["--decimal-comma"], &["a int64, b text", "1234|x"]);
+    reads("a.csv", "x,y\na,b\n-,\"-\"\n", &["--skip", "1", "--null", "-"], &["a text, b text", "NULL|-"]);
+    reads(
+        "a.csv",
+        "a,a,\n1,2,3\n,,\n",
+        &["--text", "--keep-empty-rows"],
+        &["a text, a_2 text, column3 text", "1|2|3", "NULL|NULL|NULL"],
+    );
+    reads("a.tsv", "a\tb\n\"5 inch\t2\n", &["--no-quotes"], &["a text, b int64", "\"5 inch|2"]);
+}
+
+#[test]
+fn rows_above_a_gap_are_data_unless_they_cannot_be() {
+    let noted = "name,city,\nann,Rome,\n,,\ncarl,Bonn,check\n";
+    reads("a.csv", noted, &[], &["name text, city text, column3 text", "ann|Rome|NULL", "carl|Bonn|check"]);
+    refused("a.csv", "id,name\n\nA1,mug,4\nA2,cup,5\n", &["3 fields, 2 expected"]);
+    refused("a.csv", "Report,Q1\n\nsku,qty\nA,1\n", &["could be the header", "--skip 2"]);
+    refused("a.csv", "tags\na;b\nc;d\n", &["could be the header", "--delimiter"]);
+}
+
+#[test]
+fn what_is_broken_or_ambiguous_is_named() {
+    refused("a.csv", "sku,label,cost\nA1,mug,4\nA2,cup,large,6\n", &["a.csv, line 3", "4 fields, 3 expected"]);
+    refused("a.csv", "a,b\n\"1\n1\",2\n3", &["line 4", "1 field, 2 expected", "cut off"]);
+    refused("a.csv", "a,b\n1,\"open\n2,x\n", &["line 2", "never closed"]);
+    refused("a.csv", b"a,b\n1,S\xFCd\n", &["line 2", "--encoding"]);
+    refused("a.csv", "d\n03/04/2024\n", &["column d", "--date-format"]);
+    refused("a.csv", "a;b\nx;1.234\n", &["column b", "--decimal-comma"]);
+    refused("a.jsonl", "{\"a\":1}\n{\"a\":\n", &["a.jsonl, line 2", "invalid JSON"]);
+    refused("a.jsonl", "{\"a\":1,\"a\":2}\n", &["comes twice"]);
+    refused("a.json", "[{\"a\":1},\n{\"a\":2}", &["never ends"]);
+    refused("a.yaml", "a: [1\n", &["invalid YAML"]);
+    refused("a.parquet", "a,b\n", &["a.parquet", "extension"]);
+    refused("a.xlsx", "a,b\n", &["a.xlsx", "workbook"]);
+    Desk::new().copy(&["gone.csv", "out.db"]).fails_with(&["gone.csv", "No such file", "fix:"]);
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    refused(
+        "a.csv",
+        format!("a,b\n{}1,\"{}", "1,2\n".repeat(10), "x".repeat(65 << 20)),
+        &["line 12", "limit of 64 MB"],
+    );
+    refused("a.csv", format!("{0}a\n{0}1\n", "a,".repeat(20_000)), &["20000 columns"]);
+    refused("a.jsonl", format!("{{\"a\":{}1{}}}", "[".repeat(300), "]".repeat(300)), &["200 deep"]);
+    let doubling: String = (1..40).map(|n| format!("k{n}: &k{n} [*k{0}, *k{0}]\n", n - 1)).collect();
+    refused("a.yaml", format!("k0: &k0 text\n{doubling}"), &["limit"]);
+}
+
+#[test]
+fn late_evidence_changes_the_whole_column() {
+    let desk = Desk::new();
+    desk.put("a.csv", format!("kg,day,note,code\n{}4.75,13/02/2024,5,007\n", "4,01/02/2024,,12\n".repeat(100_000)));
+    desk.copy(&["a.csv", "a.parquet"]).succeeds();
+    assert_eq!(
+        desk.look(&["a.parquet"])[..2],
+        ["kg double, day date, note int64, code text", "4.0|2024-02-01|NULL|12"]
+    );
+    desk.put("a.jsonl", format!("{}{{\"t\":2,\"alarm\":\"hot\"}}\n", "{\"t\":1}\n".repeat(200_000)));
+    let rows = desk.shell("cat a.jsonl | rowlift copy - - --to csv").succeeds();
+    assert!(rows.starts_with("t,alarm\n1,\n") && rows.ends_with("\n2,hot\n") && rows.lines().count() == 200_002);
+}
+
+#[test]
+fn files_of_a_glob_match_by_name_and_keep_their_own_conventions() {
+    let desk = Desk::new();
+    desk.put("in/1.csv", "id,a,b\n1,x,7\n").put("in/2.csv", "ID;b;a;c\n2;2,5;y;new\n").put("in/README.txt", "hello");
+    let expected = ["id int64, a text, b double, c text, file text", "1|x|7.0|NULL|in/1.csv", "2|y|2.5|new|in/2.csv"];
+    assert_eq!(desk.look(&["in/*.csv", "--filename-column", "file"]), expected);
+    assert_eq!(desk.summary(&["in", "in/1.csv", "./in/1.csv", "all.csv"])["read"], 2);
+    desk.shell("printf 'id\\n1\\n' | gzip > j.csv.gz; printf '2\\n' | gzip >> j.csv.gz").succeeds();
+    assert_eq!(desk.look(&["j.csv.gz"]), ["id int64", "1", "2"]);
+}
+
+#[test]
+fn between_text_files_cells_keep_their_spelling() {
+    let desk = Desk::new();
+    let text = "n,d,s\n1.50,5 Mar 2024,\"\"\nNA,,\" x\"\n\"n\",\"d\",\"s\"\n";
+    assert_eq!(desk.put("a.csv", text).copy(&["a.csv", "-", "--to", "csv"]).succeeds(), text);
+    desk.put("b.csv", "n,d\n1.50,5 Mar 2024\nn,d\nNA,\"\"\n");
+    assert_eq!(desk.summary(&["b.csv", "b.jsonl"])["repeated_headers"], 1);
+    assert_eq!(desk.text("b.jsonl"), "{\"n\":1.50,\"d\":\"5 Mar 2024\"}\n{\"n\":null,\"d\":\"\"}\n");
+}
+
+#[test]
+fn a_workbook_keeps_text_as_text() {
+    let desk = Desk::new();
+    desk.put("a.jsonl", "{\"f\":\"=1+1\",\"v\":\"1.10\",\"gap\":null,\"n\":1.125,\"at\":\"2024-03-04T05:06:07\"}\n");
+    desk.copy(&["a.jsonl", "a.xlsx#Data"]).succeeds();
+    let expected = ["f text, v text, gap text, n double, at timestamp", "=1+1|1.10|NULL|1.125|2024-03-04 05:06:07"];
+    assert_eq!(desk.look(&["a.xlsx#data"]), expected);
+    assert!(desk.look(&["a.xlsx", "--decimal-comma"])[1].contains("|1.125|"));
+    desk.copy(&["a.jsonl", "a.xlsx#Other", "--mode", "replace"]).fails_with(&["would lose", "Data"]);
+}
+
+#[test]
+fn a_load_that_is_wholly_wrong_stops_despite_rejects() {
+    let desk = Desk::new();
+    desk.put("a.csv", format!("n\n{}", "x\n".repeat(1500)));
+    desk.copy(&["a.csv", "a.db", "--type", "n=int", "--rejects", "bad.csv"]).fails_with(&["too many rows", "line 2"]);
+    assert_eq!(
+        desk.summary(&["a.csv", "a.db", "--type", "n=int", "--rejects", "bad.csv", "--max-rejects", "2000"])["rejected"],
+        1500
+    );
+    desk.copy(&["a.csv", "b.db", "--rejects", "./a.csv"]).fails_with(&["overwrite"]);
+}
