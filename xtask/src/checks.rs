@@ -15,13 +15,29 @@ pub fn test(arguments: &[String]) -> Result<()> {
 
 pub fn lint() -> Result<()> {
     run_visibly(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run_visibly(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))
+    run_visibly(&mut cargo(&[
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--test",
+        "corpus",
+        "--locked",
+        "--",
+        "-D",
+        "warnings",
+    ]))
 }
 
 pub fn corpus(folder: &Path) -> Result<()> {
     let folder = folder.canonicalize().with_context(|| format!("cannot open the corpus at {}", folder.display()))?;
     install_servers()?;
     run_visibly(cargo(&["test", "--locked", "--workspace", "--test", "corpus"]).env("ROWLIFT_CORPUS", folder))
+}
+
+/// The tests that compare the pages with the program write them when told to.
+pub fn write_docs() -> Result<()> {
+    install_servers()?;
+    run_visibly(cargo(&["test", "--locked", "--workspace", "--test", "cli", "docs::"]).env("ROWLIFT_WRITE_DOCS", "1"))
 }
 
 fn install_servers() -> Result<()> {

@@ -27,6 +27,8 @@ enum Chore {
         /// The corpus folder
         dir: PathBuf,
     },
+    /// Rewrite the pages of the manual that are made from the program
+    Docs,
     /// Time Rowlift beside its peers, check the rows, and print a Markdown table
     Bench(bench::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Test { arguments } => checks::test(&arguments),
         Chore::Lint => checks::lint(),
+        Chore::Docs => checks::write_docs(),
         Chore::Corpus { dir } => checks::corpus(&dir),
         Chore::Bench(options) => bench::run(&options),
         Chore::Servers => servers::serve(),

@@ -20,6 +20,8 @@ pub use batch::{Batch, Misfit, Places, RawRows, Skipped};
 pub use error::{At, Error, ErrorKind, Result};
 pub use in_order::InOrder;
 pub use schema::{Column, DefaultValue, ForeignKey, Index, Limits, Native, Table, TableName};
-pub use sink::{Load, Mode, Plan, PlannedLoad, Receipt, Sink, SinkTraits, Stage, StageWriter, WriteOptions};
-pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Wishes};
+pub use sink::{
+    Checkpoint, Load, Mode, Plan, PlannedLoad, Receipt, Sink, SinkTraits, Stage, StageWriter, WriteOptions,
+};
+pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Version, Wishes};
 pub use types::Type;

@@ -119,6 +119,8 @@ pub struct Limits {
     pub no_nul: bool,
     pub no_nan: bool,
     pub no_infinity: bool,
+    /// The numbers 1 to 99 would be given a century.
+    pub no_short_years: bool,
     /// Dates lie in the years 1 to 9999.
     pub common_years: bool,
     /// Numbers are kept as 64-bit integers or doubles, whatever the declaration says.

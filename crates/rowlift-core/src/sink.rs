@@ -35,6 +35,11 @@ pub struct WriteOptions {
     pub set_aside: bool,
     /// The source holds a lock on the target's database, so take none until every row has been read.
     pub source_may_need_target: bool,
+    /// The same number for every run into this target, and for every run of this command.
+    pub target: u64,
+    pub flow: u64,
+    /// Keep what is staged when the run fails, and take over what an earlier run kept.
+    pub resume: bool,
 }
 
 /// The target of one attempt at a run: one or many tables or files, which change all at once or not at all.
@@ -52,6 +57,12 @@ pub trait Sink: Send {
     /// Decides types and order, and refuses what cannot work. It writes nothing.
     fn plan(&mut self, loads: Vec<Load>) -> Result<Plan>;
 
+    /// Takes over the staged rows of an earlier run of this flow, and returns their checkpoints. If one of those is
+    /// not `current`, the rows are thrown away. It is called before `stage`, if the sink is resumable.
+    fn resume(&mut self, _load: usize, _current: &dyn Fn(&[Checkpoint]) -> bool) -> Result<Vec<Checkpoint>> {
+        Ok(Vec::new())
+    }
+
     /// Starts on the load at this position of `plan`'s argument.
     fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>>;
 
@@ -68,6 +79,8 @@ pub struct SinkTraits {
     pub keeps_order: bool,
     /// What is written cannot be taken back, so types must be certain before the first row.
     pub irrevocable: bool,
+    /// [`WriteOptions::resume`] was asked for, and is possible.
+    pub resumable: bool,
     /// The most digits that a decimal type has, if numbers of no stated precision must be measured to fit one.
     pub decimal_digits: Option<u16>,
     /// Times with more than six fractional digits need text, so they are measured first.
@@ -128,8 +141,21 @@ pub trait StageWriter {
         Err(Error::new("this target has no native format"))
     }
 
+    /// Makes this writer's rows since its last checkpoint durable, together with the checkpoint or not at all.
+    fn checkpoint(&mut self, _checkpoint: &Checkpoint) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns once everything written has been accepted.
     fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Says that a piece of the source is staged whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    /// At most 64 ASCII characters.
+    pub piece: String,
+    pub rows: u64,
 }
 
 /// Proof of staged rows, small enough to send between processes.

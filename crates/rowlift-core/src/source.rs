@@ -34,6 +34,11 @@ pub trait Source: Send + Sync {
 
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>>;
 
+    /// What tells whether a part still holds the rows that it held in an earlier run, if anything does.
+    fn version(&self, _part: &Part) -> Result<Option<Version>> {
+        Ok(None)
+    }
+
     /// How many parts may be open at once.
     fn max_open_parts(&self) -> usize {
         usize::MAX
@@ -80,6 +85,23 @@ pub struct Part {
     pub object: String,
     /// Row groups, pages or keys; all of them when absent.
     pub range: Option<Range<i128>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Version {
+    /// It changes whenever the part's rows do.
+    pub tag: String,
+    /// While the tag stays, every reading gives the same chunks in the same order.
+    pub repeats_chunks: bool,
+}
+
+impl Version {
+    /// For what is read from these files, some of which may be absent.
+    pub fn of_files(paths: &[&std::path::Path]) -> Self {
+        let stamps: Vec<_> =
+            paths.iter().map(|path| path.metadata().ok().map(|file| (file.len(), file.modified().ok()))).collect();
+        Self { tag: format!("{stamps:?}"), repeats_chunks: true }
+    }
 }
 
 #[derive(Clone, Debug)]

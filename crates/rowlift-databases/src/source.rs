@@ -26,12 +26,14 @@ pub struct SourceOptions {
 }
 
 /// The sources, and what a `*` passed over.
+type Opened = (Vec<Box<dyn Source>>, Vec<String>);
+
 pub fn open_sources(
     connection: &Connection,
     selection: &Selection,
     options: &SourceOptions,
     read: &ReadOptions,
-) -> Result<(Vec<Box<dyn Source>>, Vec<String>)> {
+) -> Result<Opened> {
     let mut session = connection.open(Purpose::Read)?;
     let (relations, passed_over) = match selection {
         Selection::Query(sql) => (vec![Relation::Query(without_terminator(sql).into())], Vec::new()),

@@ -8,6 +8,7 @@ use rowlift_core::{
 use crate::matching::Matching;
 use crate::rejects::{Rejects, RejectsFile};
 use crate::report::ColumnSummary;
+use crate::resume::Pieces;
 use crate::sources::Sources;
 use crate::transfer::{Channel, Transfer};
 use crate::{Flow, Progress, Summary, TableSummary, measure};
@@ -31,6 +32,11 @@ impl Attempt<'_> {
         let mut summary =
             Summary { dry_run: self.flow.dry_run, left_out: sources.passed_over.clone(), ..Summary::default() };
         self.progress.update(|state| (state.rows, state.done) = (0, None));
+        if self.flow.resume && !self.flow.dry_run && !sink.traits().resumable {
+            self.progress.notify(
+                "this run cannot be resumed: that needs a database as the target, and no --rejects or --limit".into(),
+            );
+        }
         if self.thorough {
             self.progress.begin("checking types");
             sources.all.iter_mut().try_for_each(|source| source.survey())?;
@@ -173,6 +179,7 @@ impl Attempt<'_> {
         summary: &mut Summary,
     ) -> Result<Receipt> {
         let keeps_order = sink.traits().keeps_order && source.is_ordered();
+        let pieces = sink.traits().resumable.then(|| self.take_over(source, planned, sink)).transpose()?;
         let stage = (!self.flow.dry_run).then(|| sink.stage(planned.load)).transpose()?;
         // A new table of the source's own types refuses nothing.
         let may_pass_through =
@@ -197,7 +204,7 @@ impl Attempt<'_> {
             progress: self.progress,
             total_weight,
         };
-        let counts = transfer.run()?;
+        let counts = transfer.run(pieces.as_ref())?;
         summary.read += counts.read;
         summary.rejected += counts.rejected;
         summary.repeated_headers += counts.skipped.repeated_headers;
@@ -210,7 +217,33 @@ impl Attempt<'_> {
                 planned.target, receipt.rows
             )));
         }
-        Ok(Receipt { rejected: counts.rejected, ..receipt })
+        let resumed: u64 = pieces.iter().flat_map(|pieces| &pieces.done).map(|checkpoint| checkpoint.rows).sum();
+        summary.resumed += resumed;
+        Ok(Receipt { rows: receipt.rows + resumed, rejected: counts.rejected, ..receipt })
+    }
+
+    fn take_over(&self, source: &dyn Source, planned: &PlannedLoad, sink: &mut dyn Sink) -> Result<Pieces> {
+        let columns: Vec<_> =
+            planned.columns.iter().map(|column| (&column.name, column.type_name(), column.nullable)).collect();
+        let Flow { reading, by_position, no_indexes, .. } = self.flow;
+        let setting = format!(
+            "{reading:?} {by_position} {no_indexes} {} {} {columns:?}",
+            self.flow.chunk_bytes(),
+            planned.creates
+        );
+        let mut pieces = Pieces::of(source, &setting)?;
+        let is_current = |checkpoints: &[_]| {
+            let same = pieces.include(checkpoints);
+            if !same {
+                self.progress.notify(format!(
+                    "the source of {} has changed since the last run, so it starts afresh",
+                    planned.target
+                ));
+            }
+            same
+        };
+        pieces.done = sink.resume(planned.load, &is_current)?;
+        Ok(pieces)
     }
 }
 

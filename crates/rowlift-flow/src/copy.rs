@@ -4,6 +4,7 @@ use rowlift_core::{Error, ErrorKind, Mode, ReadOptions, Result, Sink, WriteOptio
 use rowlift_files::{FileOptions, Location};
 
 use crate::attempt::Attempt;
+use crate::resume::stable_hash;
 use crate::sources::Sources;
 use crate::{Endpoint, Progress, Reading, Summary};
 
@@ -26,6 +27,7 @@ pub struct Flow {
     /// In bytes.
     pub memory: usize,
     pub dry_run: bool,
+    pub resume: bool,
 }
 
 const PAUSES: [Duration; 5] = [
@@ -42,8 +44,9 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
     let started = Instant::now();
     // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
     let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
-    let (mut sources, mut thorough) =
-        (None, into_file && flow.reading.sources.iter().any(Endpoint::is_standard_stream));
+    let from_pipe = flow.reading.sources.iter().any(Endpoint::is_standard_stream);
+    // Types that changed after a restart would void what an earlier run has staged.
+    let (mut sources, mut thorough) = (None, (into_file && from_pipe) || flow.resume);
     let (mut pauses, mut races) = (PAUSES.into_iter(), 0..5);
     loop {
         let mut can_repeat = true;
@@ -71,7 +74,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
                 let pause = pauses
                     .next()
                     .ok_or_else(|| error.clone().fix("check the server and the network, then run again"))?;
-                progress.update(|state| state.notices.push(format!("{error}; starting again in {pause:?}")));
+                progress.notify(format!("{error}; starting again in {pause:?}"));
                 wait(pause)?;
             }
             _ => return Err(error),
@@ -121,10 +124,18 @@ impl Flow {
         matches!(self.reading.sources[0], Endpoint::Database { .. })
     }
 
+    /// A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
+    pub(crate) fn chunk_bytes(&self) -> usize {
+        (self.memory / self.jobs / 64).clamp(16 << 10, 1 << 20)
+    }
+
     fn open_sources(&self) -> Result<Sources> {
-        // A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
-        let chunk_bytes = (self.memory / self.jobs / 64).clamp(16 << 10, 1 << 20);
-        let read = ReadOptions { jobs: self.jobs, chunk_bytes, limit: self.limit, keep_raw: self.rejects.is_some() };
+        let read = ReadOptions {
+            jobs: self.jobs,
+            chunk_bytes: self.chunk_bytes(),
+            limit: self.limit,
+            keep_raw: self.rejects.is_some(),
+        };
         let sources = self.reading.open(self.target.has_wildcard(), &read)?;
         match &self.target {
             Endpoint::Database { table: Some(table), .. } if sources.many && !self.target.has_wildcard() => {
@@ -155,6 +166,18 @@ impl Flow {
             no_indexes: self.no_indexes,
             allow_empty: self.allow_empty,
             set_aside: self.rejects.is_some(),
+            target: stable_hash(&self.target.identity()),
+            flow: stable_hash(
+                &self
+                    .reading
+                    .sources
+                    .iter()
+                    .chain([&self.target])
+                    .map(Endpoint::identity)
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            ),
+            resume: self.resume && !self.dry_run && self.rejects.is_none() && self.limit.is_none(),
             source_may_need_target: self.reading.sources.iter().any(may_need_target),
         }
     }

@@ -37,6 +37,20 @@ impl Endpoint {
         matches!(self, Endpoint::Files(location) if location.is_standard_stream())
     }
 
+    /// Text that is the same in every run for this endpoint, and holds no secret.
+    pub(crate) fn identity(&self) -> String {
+        match self {
+            Endpoint::Files(Location { path, sheet }) => {
+                format!(
+                    "{}#{}",
+                    std::path::absolute(path).unwrap_or_default().display(),
+                    sheet.as_deref().unwrap_or_default()
+                )
+            }
+            Endpoint::Database { connection, table } => format!("{connection}#{}", table.clone().unwrap_or_default()),
+        }
+    }
+
     /// Whether it has a place for each of many tables.
     pub(crate) fn has_wildcard(&self) -> bool {
         match self {

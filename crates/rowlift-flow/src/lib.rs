@@ -8,6 +8,7 @@ mod matching;
 mod measure;
 mod rejects;
 mod report;
+mod resume;
 mod sources;
 mod transfer;
 

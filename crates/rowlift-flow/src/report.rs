@@ -28,6 +28,10 @@ impl Progress {
         change(&mut self.0.lock());
     }
 
+    pub(crate) fn notify(&self, notice: String) {
+        self.0.lock().notices.push(notice);
+    }
+
     pub(crate) fn begin(&self, activity: impl Into<String>) {
         self.0.lock().activity = activity.into();
     }
@@ -41,6 +45,8 @@ pub struct Summary {
     pub deleted: u64,
     pub unchanged: u64,
     pub rejected: u64,
+    /// Inserted rows that an earlier run had already staged. They do not count as read.
+    pub resumed: u64,
     pub repeated_headers: u64,
     pub empty_rows: u64,
     pub seconds: f64,

@@ -4,10 +4,12 @@ use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::Conversion;
 use rowlift_core::{
-    Batch, Chunk, Column, Error, ErrorKind, Misfit, Result, Skipped, Source, Stage, StageWriter, Table,
+    Batch, Checkpoint, Chunk, Column, Error, ErrorKind, Misfit, Result, Skipped, Source, Stage, StageWriter, Table,
+    interrupt,
 };
 
 use crate::rejects::{Fault, Rejects};
+use crate::resume::{Piece, Pieces};
 use crate::{Flow, Progress};
 
 /// One column's way from the source to the target.
@@ -43,60 +45,100 @@ pub struct Counts {
 }
 
 impl Transfer<'_> {
-    pub fn run(&self) -> Result<Counts> {
-        let parts = self.source.parts()?;
-        let shape = match self.flow.limit {
-            // The first rows are the ones that count.
-            Some(_) => Shape { parts: parts.len(), workers: 1, open_parts: 1 },
-            None => Shape {
-                parts: parts.len(),
-                workers: self.flow.jobs.min(self.stage.map_or(usize::MAX, Stage::max_writers)),
-                open_parts: if self.keeps_order { 1 } else { self.source.max_open_parts() },
-            },
+    /// With `pieces`, only those that are still to do are moved, each followed by its checkpoint.
+    pub fn run(&self, pieces: Option<&Pieces>) -> Result<Counts> {
+        let parts = pieces.map_or_else(|| self.source.parts(), |pieces| Ok(pieces.parts.clone()))?;
+        // Under a limit the first rows are the ones that count.
+        let in_turn = self.flow.limit.is_some();
+        let shape = Shape {
+            parts: parts.len(),
+            workers: if in_turn { 1 } else { self.flow.jobs.min(self.stage.map_or(usize::MAX, Stage::max_writers)) },
+            open_parts: if in_turn || self.keeps_order { 1 } else { self.source.max_open_parts() },
         };
         let counts = Mutex::new(Counts::default());
         let abandon = || {
             self.stage.inspect(|stage| stage.abandon());
             self.rejects.inspect(|rejects| rejects.abandon());
         };
-        pump::run(shape, &|part| self.source.open(&parts[part]), &|feed| self.work(feed, &counts), &abandon)?;
+        match pieces {
+            Some(pieces) => {
+                // Each worker holds a part open by itself.
+                let shape = Shape { workers: shape.workers.min(self.source.max_open_parts()), ..shape };
+                pump::run(
+                    shape,
+                    &|part| pieces.open(self.source, part),
+                    &|feed| self.move_pieces(feed, &counts),
+                    &abandon,
+                )?
+            }
+            None => pump::run(
+                shape,
+                &|part| self.source.open(&parts[part]),
+                &|feed| self.move_chunks(feed, &counts),
+                &abandon,
+            )?,
+        }
         self.rejects.inspect(|rejects| rejects.end_table());
         Ok(counts.into_inner())
     }
 
-    fn work(&self, feed: &mut Feed<Box<dyn Chunk + '_>>, counts: &Mutex<Counts>) -> Result<()> {
+    fn move_chunks(&self, feed: &mut Feed<Box<dyn Chunk + '_>>, counts: &Mutex<Counts>) -> Result<()> {
         let mut writer = self.stage.map(Stage::writer).transpose()?;
         while let Some((sequence, chunk)) = feed.take()? {
-            let weight = chunk.weight();
-            let this = match writer.as_deref_mut() {
-                Some(writer) if self.native => {
-                    let rows = chunk.into_native().ok_or_else(|| Error::new("the source gave no native rows"))?;
-                    let read = rows.rows as u64;
-                    writer.write_native(sequence, rows).map(|()| Counts { read, ..Counts::default() })?
-                }
-                writer => {
-                    let mut batch = chunk.decode()?;
-                    if let Some(limit) = self.flow.limit {
-                        batch.truncate((limit - counts.lock().read) as usize);
-                    }
-                    self.write(sequence, batch, writer)?
-                }
-            };
-            let mut counts = counts.lock();
-            counts.read += this.read;
-            counts.rejected += this.rejected;
-            counts.skipped.empty_rows += this.skipped.empty_rows;
-            counts.skipped.repeated_headers += this.skipped.repeated_headers;
-            if self.flow.limit.is_some_and(|limit| counts.read >= limit) {
+            self.move_chunk(sequence, chunk, writer.as_deref_mut(), counts)?;
+            if self.flow.limit.is_some_and(|limit| counts.lock().read >= limit) {
                 feed.stop();
             }
-            self.progress.update(|state| {
-                state.rows += this.read;
-                state.done =
-                    self.total_weight.map(|total| (state.done.unwrap_or(0.0) + weight as f64 / total).min(1.0));
-            });
         }
         writer.map_or(Ok(()), |writer| writer.finish())
+    }
+
+    fn move_pieces<'s>(&'s self, feed: &mut Feed<Piece<'s>>, counts: &Mutex<Counts>) -> Result<()> {
+        let Some(mut writer) = self.stage.map(Stage::writer).transpose()? else { return Ok(()) };
+        while let Some((sequence, piece)) = feed.take()? {
+            let mut checkpoint = Checkpoint { piece: piece.name.clone(), rows: 0 };
+            for chunk in piece.chunks(self.source)? {
+                interrupt::check()?;
+                checkpoint.rows += self.move_chunk(sequence, chunk?, Some(&mut *writer), counts)?;
+            }
+            writer.checkpoint(&checkpoint)?;
+        }
+        writer.finish()
+    }
+
+    /// Returns how many rows the chunk had.
+    fn move_chunk(
+        &self,
+        sequence: u64,
+        chunk: Box<dyn Chunk + '_>,
+        writer: Option<&mut (dyn StageWriter + '_)>,
+        counts: &Mutex<Counts>,
+    ) -> Result<u64> {
+        let weight = chunk.weight();
+        let this = match writer {
+            Some(writer) if self.native => {
+                let rows = chunk.into_native().ok_or_else(|| Error::new("the source gave no native rows"))?;
+                let read = rows.rows as u64;
+                writer.write_native(sequence, rows).map(|()| Counts { read, ..Counts::default() })?
+            }
+            writer => {
+                let mut batch = chunk.decode()?;
+                if let Some(limit) = self.flow.limit {
+                    batch.truncate((limit - counts.lock().read) as usize);
+                }
+                self.write(sequence, batch, writer)?
+            }
+        };
+        let mut counts = counts.lock();
+        counts.read += this.read;
+        counts.rejected += this.rejected;
+        counts.skipped.empty_rows += this.skipped.empty_rows;
+        counts.skipped.repeated_headers += this.skipped.repeated_headers;
+        self.progress.update(|state| {
+            state.rows += this.read;
+            state.done = self.total_weight.map(|total| (state.done.unwrap_or(0.0) + weight as f64 / total).min(1.0));
+        });
+        Ok(this.read)
     }
 
     fn write(&self, sequence: u64, mut batch: Batch, writer: Option<&mut (dyn StageWriter + '_)>) -> Result<Counts> {

@@ -112,6 +112,9 @@ pub struct CopyArguments {
     /// About how much memory to use, such as 1GB [default: 256MB, or 64MB for each job if that is more]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Running")]
     memory: Option<u64>,
+    /// Stage in pieces, and go on from those that a killed or failed run with this flag has finished
+    #[arg(long, help_heading = "Running")]
+    resume: bool,
     /// Read and check every row, show the plan, and write nothing
     #[arg(long, help_heading = "Running")]
     dry_run: bool,
@@ -291,6 +294,7 @@ impl CopyArguments {
             jobs,
             memory: self.memory.map_or(jobs.max(4) * (64 << 20), |bytes| bytes as usize),
             dry_run: self.dry_run,
+            resume: self.resume,
         })
     }
 }

@@ -54,6 +54,7 @@ pub fn summary(summary: &Summary) -> String {
         sentence += &format!(" ({} rows/s)", HumanCount((summary.inserted as f64 / summary.seconds) as u64));
     }
     for (count, verb, noun) in [
+        (summary.resumed, "resumed after", "row"),
         (summary.deleted, "replaced", "old row"),
         (summary.rejected, "rejected", "row"),
         (summary.repeated_headers, "skipped", "repeated header"),

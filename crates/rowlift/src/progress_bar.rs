@@ -26,6 +26,7 @@ pub fn shown_during<T>(progress: &Progress, rows_go_to_stdout: bool, work: impl 
                 painter.draw(progress);
             }
             painter.bar.finish_and_clear();
+            progress.take().notices.iter().for_each(|notice| display::tell(&display::line(notice)));
         });
         let _running = running;
         work()

@@ -157,6 +157,6 @@ fn workbooks_read_as_their_cells() {
     assert_eq!(look("issues.xlsx#issue2"), ["1|a", "2|b", "3|c"]);
     assert_eq!(look("issues.xlsx#spc_chrs")[..5], ["&", "<", ">", "aaa ' aaa", "\""]);
     assert_eq!(look("inventory-table.xlsx").len(), 5);
-    assert_eq!(look("merge_cells.xlsx")[0].split('|').count(), 4);
+    assert_eq!(look("merge_cells.xlsx")[0].split('|').count(), 3);
     assert_eq!(Desk::new().look(&[&corpus("xlsx/header-row.xlsx")]).len(), 2);
 }

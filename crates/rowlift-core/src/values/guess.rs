@@ -294,8 +294,8 @@ impl Guess {
     /// The narrowest type that gives back every cell.
     pub fn ty(&self, style: Style) -> Type {
         let digits = if self.has(NANOSECONDS) { 9 } else { 6 };
-        let dates_fit = !(self.has(NOT_DAY_FIRST) && self.has(NOT_MONTH_FIRST))
-            && !(self.has(NANOSECONDS) && self.has(BEYOND_NANOSECOND_YEARS));
+        let has_both = |flags| self.seen & flags == flags;
+        let dates_fit = !has_both(NOT_DAY_FIRST | NOT_MONTH_FIRST) && !has_both(NANOSECONDS | BEYOND_NANOSECOND_YEARS);
         match self.seen & KINDS {
             BOOLEAN => Type::Boolean,
             TIME => Type::Time(digits),

@@ -31,6 +31,9 @@ pub fn check(array: &dyn Array, column: &Column, position: usize, misfits: &mut 
         Values::Float32(values) if finite_only && any(values, |value| !value.is_finite()) => {
             each(&mut |row| special(values[row] as f64, limits))
         }
+        Values::Int64(years) if limits.no_short_years => {
+            each(&mut |row| (1..100).contains(&years[row]).then_some(Unfit::OutOfRange))
+        }
         Values::Int32(days) if limits.common_years => {
             let outside = |day: i32| !COMMON_DAYS.contains(&(day as i64));
             if any(days, outside) {

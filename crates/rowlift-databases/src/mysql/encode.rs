@@ -16,9 +16,8 @@ use crate::tab_separated::{needs_escaping, write_escaped};
 fn expression(column: &Column) -> Option<(&'static str, &'static str)> {
     match types::family(column) {
         _ if column.ty == Type::Binary => Some(("UNHEX(", ")")),
-        "bit" => Some(("CAST(", " AS UNSIGNED)")),
-        // The text 0 means 2000, and 1 to 99 get a century. This keeps the zero year and makes the others invalid.
-        "year" => Some(("(SELECT IF(y BETWEEN 1 AND 99, -1, y) FROM (SELECT CAST(", " AS SIGNED) AS y) AS given)")),
+        // As text, the year 0 would mean 2000.
+        "bit" | "year" => Some(("CAST(", " AS UNSIGNED)")),
         _ => None,
     }
 }

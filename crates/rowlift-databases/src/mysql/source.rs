@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rowlift_core::values::Builder;
 use rowlift_core::values::time::Notation;
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Column, Error, Part, Places, ReadOptions, Result, Source, Table, TableName, Type, Wishes,
-    names,
+    At, Batch, Chunk, Chunks, Column, Error, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
+    Version, Wishes, names,
 };
 
 use super::client::Client;
@@ -161,6 +161,12 @@ struct MySqlSource {
     options: ReadOptions,
 }
 
+impl MySqlSource {
+    fn key_condition(&self, part: &Part) -> String {
+        self.key.as_ref().map(|(key, _)| range_condition(part, key, |value| value.to_string())).unwrap_or_default()
+    }
+}
+
 impl Source for MySqlSource {
     fn table(&self) -> Table {
         self.table.clone()
@@ -195,8 +201,7 @@ impl Source for MySqlSource {
     }
 
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        let range =
-            self.key.as_ref().map(|(key, _)| range_condition(part, key, |value| value.to_string())).unwrap_or_default();
+        let range = self.key_condition(part);
         let limit =
             self.options.limit.filter(|_| !self.is_query).map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
         let mut client = self.snapshot.client()?;
@@ -228,6 +233,26 @@ impl Source for MySqlSource {
             Ok(Some(Box::new(RowsChunk { source: self, decoders: decoders.clone(), data, rows, places })))
         };
         Ok(Box::new(std::iter::from_fn(move || read().transpose())))
+    }
+
+    /// The server keeps no trace of changes that a query could see, so it sums a checksum of each row.
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        if self.is_query {
+            return Ok(None);
+        }
+        let names: Vec<String> = (0..self.settled.len()).map(|position| format!("c{position}")).collect();
+        let cells: Vec<String> = names.iter().map(|name| format!("coalesce(crc32({name}), -1)")).collect();
+        let digest = format!("count(*), sum(crc32(concat_ws(',', {})))", cells.join(", "));
+        let sql = format!(
+            "WITH part ({}) AS ({}{}) SELECT {digest} FROM part",
+            names.join(", "),
+            self.select,
+            self.key_condition(part)
+        );
+        Ok(Some(Version {
+            tag: format!("{:?}", self.snapshot.client()?.query(&sql).at(&self.label)?),
+            repeats_chunks: false,
+        }))
     }
 
     fn max_open_parts(&self) -> usize {

@@ -31,7 +31,10 @@ pub fn column(name: &str, declaration: &str, comment: &str, is_mariadb: bool) ->
     let digits = numbers.first().map_or(0, |&digits| digits as u8);
     column.ty = match (family(&column), &numbers[..]) {
         ("tinyint", _) => integer(8),
-        ("smallint" | "year", _) => integer(16),
+        (name @ ("smallint" | "year"), _) => {
+            limits.no_short_years = name == "year";
+            integer(16)
+        }
         ("mediumint" | "int", _) => integer(32),
         ("bigint", _) => integer(64),
         // The server rounds FLOAT(M,D) to its scale, like a decimal.

@@ -142,7 +142,8 @@ impl Dialect for Postgres {
         if column.ty.is_number() {
             statements.push(format!(
                 "SELECT CASE WHEN has_sequence_privilege(q.seqrelid, 'UPDATE') THEN setval(q.seqrelid, least(m.used, q.seqmax)::bigint)
-                        ELSE (SELECT max(nextval(q.seqrelid)) FROM generate_series(nextval(q.seqrelid), m.used - 1, q.seqincrement)) END
+                        ELSE (SELECT max(id) FROM (SELECT nextval(q.seqrelid)
+                              FROM generate_series(nextval(q.seqrelid), m.used - 1, q.seqincrement)) AS spent(id)) END
                  FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
                  JOIN pg_sequence q ON q.seqrelid = {SEQUENCE}, (SELECT greatest(max({quoted}), {}) FROM {table}) AS m(used)
                  WHERE a.attrelid = {}::regclass AND a.attname = {}

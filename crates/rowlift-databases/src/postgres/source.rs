@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use rowlift_core::values::Builder;
 use rowlift_core::{
     At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
-    Wishes,
+    Version, Wishes,
 };
 use tokio_postgres::CopyOutStream;
 
@@ -44,6 +44,8 @@ impl Snapshot {
 
 #[derive(Clone, Copy, Default)]
 struct Size {
+    /// The rows are in pages of this database, unlike those of a view.
+    is_stored: bool,
     /// Of the largest partition, since a range of pages is read in each of them.
     pages: u64,
     bytes: u64,
@@ -131,9 +133,21 @@ fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
     ))?;
     let parse = |[pages, bytes, rows, overlaps]: [String; 4]| {
         let rows = rows.parse().ok().filter(|&rows| rows > 0);
-        (Size { pages: pages.parse().unwrap_or(0), bytes: bytes.parse().unwrap_or(0), rows }, overlaps == "1")
+        (
+            Size {
+                is_stored: !pages.is_empty(),
+                pages: pages.parse().unwrap_or(0),
+                bytes: bytes.parse().unwrap_or(0),
+                rows,
+            },
+            overlaps == "1",
+        )
     };
     Ok(rows.into_iter().map(cells).map(parse).collect())
+}
+
+fn page_condition(part: &Part) -> String {
+    range_condition(part, "ctid", |page| format!("'({page},0)'"))
 }
 
 struct PostgresSource {
@@ -199,7 +213,7 @@ impl Source for PostgresSource {
     }
 
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        let pages = range_condition(part, "ctid", |page| format!("'({page},0)'"));
+        let pages = page_condition(part);
         let limit = self.options.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
         let sql = format!("COPY (SELECT {} FROM {}{pages}{limit}) TO STDOUT (FORMAT binary)", self.select, self.from);
         let link = self.snapshot.link()?;
@@ -214,13 +228,26 @@ impl Source for PostgresSource {
         }))
     }
 
+    /// Every change gives a row a new place or a new transaction number.
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        if !self.size.is_some_and(|size| size.is_stored) {
+            return Ok(None);
+        }
+        let digest = "count(*), sum(hashtextextended(concat_ws(' ', tableoid, ctid, xmin), 0))";
+        let sql = format!("SELECT {digest} FROM {}{}", self.from, page_condition(part));
+        Ok(Some(Version {
+            tag: format!("{:?}", self.snapshot.link()?.query(&sql).at(&self.label)?),
+            repeats_chunks: false,
+        }))
+    }
+
     fn max_open_parts(&self) -> usize {
         self.options.jobs.min(self.snapshot.connection.max_connections)
     }
 
     fn is_ordered(&self) -> bool {
-        // A view may have an ORDER BY too, and it has no pages.
-        self.size.is_none_or(|size| size.pages == 0)
+        // A view may have an ORDER BY too.
+        self.size.is_none_or(|size| !size.is_stored)
     }
 
     fn weight(&self) -> Option<u64> {

@@ -24,7 +24,7 @@ pub fn default_clause(dialect: &dyn Dialect, column: &Column) -> Option<String> 
     Some(dialect.constant_default(column, if is_bare { value } else { dialect.literal(&value) }))
 }
 
-fn definition(dialect: &dyn Dialect, column: &Column, table: &Table) -> String {
+pub fn definition(dialect: &dyn Dialect, column: &Column, table: &Table) -> String {
     let required = if column.nullable { "" } else { " NOT NULL" };
     let default = default_clause(dialect, column).map(|default| format!(" DEFAULT {default}")).unwrap_or_default();
     format!(

@@ -4,6 +4,7 @@
 //! parallel into a table that is then *renamed*, or into a *scratch* table from which SQL moves them.
 
 mod ddl;
+mod ledger;
 mod leftovers;
 mod merge;
 mod pace;
@@ -13,13 +14,14 @@ mod stage;
 use std::sync::Arc;
 
 use rowlift_core::{
-    At, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Result, Sink, SinkTraits, Stage, Table, TableName,
-    WriteOptions, interrupt, names,
+    At, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Result, Sink, SinkTraits, Stage, Table,
+    TableName, WriteOptions, interrupt, names,
 };
 
-use self::leftovers::Leftovers;
+use self::ledger::Ledger;
+use self::leftovers::{Leftovers, drop_tables};
 use self::plan::{Job, Route, Schedule};
-use self::stage::TableStage;
+use self::stage::{Placing, TableStage};
 use crate::Connection;
 use crate::catalog::{self, Described};
 use crate::dialect::{Dialect, Transaction};
@@ -27,12 +29,14 @@ use crate::session::{BulkLoad, Purpose, Session};
 use crate::source::Pool;
 
 pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<dyn Sink>> {
+    // An embedded database cannot commit a checkpoint while it is also being read.
+    let options = &WriteOptions { resume: options.resume && !options.source_may_need_target, ..options.clone() };
     let session = connection.open(if options.dry_run { Purpose::Plan } else { Purpose::Write })?;
     Ok(Box::new(DatabaseSink {
         dialect: session.dialect(),
         session,
         helpers: Pool::new(Vec::new()),
-        leftovers: Leftovers::new(connection),
+        leftovers: Leftovers::new(connection, options),
         connection: connection.clone(),
         options: options.clone(),
         schema: String::new(),
@@ -81,7 +85,7 @@ impl DatabaseSink {
         if std::mem::replace(&mut self.started, true) {
             return Ok(());
         }
-        self.leftovers.sweep(&self.schema, &self.relations);
+        self.leftovers.sweep(&self.schema, &self.relations, false);
         self.leftovers.take_lease(&mut *self.session)?;
         for job in &self.schedule.jobs {
             self.leftovers.types.extend(ddl::create_types(&mut *self.session, job).at(self.label(job))?);
@@ -244,6 +248,7 @@ impl Sink for DatabaseSink {
             engine: Some(traits.engine),
             keeps_order: !traits.parallel_loads,
             irrevocable: false,
+            resumable: self.options.resume,
             decimal_digits: traits.decimal_digits,
             lacks_nanoseconds: traits.lacks_nanoseconds,
         }
@@ -277,17 +282,26 @@ impl Sink for DatabaseSink {
         Ok(plan)
     }
 
+    fn resume(&mut self, load: usize, current: &dyn Fn(&[Checkpoint]) -> bool) -> Result<Vec<Checkpoint>> {
+        self.start()?;
+        let job = self.schedule.for_load(load)?;
+        let (ledger, label) = (Ledger::of(&job.staging), self.label(job));
+        let is_there = [&job.staging, &ledger.0].iter().all(|table| self.relations.contains(&table.name));
+        let found = if is_there { ledger.read(&mut *self.session, &job.staging).at(&label)? } else { None };
+        if let Some(checkpoints) = found.filter(|checkpoints| !checkpoints.is_empty() && current(checkpoints)) {
+            return Ok(checkpoints);
+        }
+        drop_tables(&mut *self.session, [&ledger.0, &job.staging].into_iter());
+        self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
+        ledger.create(&mut *self.session).at(&label).map(|()| Vec::new())
+    }
+
     fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>> {
         self.start()?;
-        let job = self
-            .schedule
-            .jobs
-            .iter()
-            .find(|job| job.load == load)
-            .ok_or_else(|| Error::new("no such load was planned"))?;
+        let job = self.schedule.for_load(load)?;
         let label = self.label(job);
         let into = if job.route == Route::Direct { &job.table.name } else { &job.staging };
-        if job.route != Route::Direct {
+        if job.route != Route::Direct && !self.options.resume {
             self.leftovers.tables.push(job.staging.clone());
             self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
         }
@@ -301,21 +315,25 @@ impl Sink for DatabaseSink {
             has_triggers: in_place.is_some_and(|found| found.has(catalog::TRIGGER)),
             overrides_conflicts: in_place.is_none_or(Described::overrides_conflicts),
         };
-        let helpers = (job.route != Route::Direct && self.dialect.traits().parallel_loads)
-            .then_some((&self.helpers, &self.connection));
-        Ok(Box::new(TableStage::new(
-            &mut *self.session,
-            helpers,
-            load,
-            label,
-            job.route == Route::Direct,
-            &self.options,
-        )))
+        let placing = match job.route {
+            Route::Direct => Placing::InTransaction,
+            _ => Placing::Staged {
+                helpers: self.dialect.traits().parallel_loads.then_some((&self.helpers, &self.connection)),
+                ledger: self.options.resume.then(|| Ledger::of(&job.staging)),
+            },
+        };
+        Ok(Box::new(TableStage::new(&mut *self.session, placing, load, label, &self.options)))
     }
 
     fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64> {
         self.guard_deleting(&receipts)?;
         let has_existing = self.schedule.jobs.iter().any(|job| job.existing.is_some());
+        // Once DDL outside the transaction has changed the staging tables, they cannot be taken over again.
+        let ledgers: Vec<_> =
+            self.schedule.jobs.iter().filter(|_| self.options.resume).map(|job| Ledger::of(&job.staging).0).collect();
+        if !self.dialect.traits().transactional_ddl || self.schedule.jobs.iter().any(|job| job.merge_key.is_some()) {
+            drop_tables(&mut *self.session, ledgers.iter());
+        }
         merge::prepare_scratch_tables(&mut *self.session, &self.schedule, &self.connection)?;
         if self.schedule.is_direct() {
             self.build_keys(false)?;
@@ -342,9 +360,14 @@ impl Sink for DatabaseSink {
         }
         let scratch =
             self.schedule.jobs.iter().filter(|job| job.route == Route::Scratch).map(|job| job.staging.clone());
-        self.leftovers.drop_only(scratch.collect(), &mut *self.session);
+        let earlier = self
+            .leftovers
+            .earlier(&self.relations)
+            .map(|name| TableName { schema: Some(self.schema.clone()), name: name.clone() });
+        let spent = ledgers.into_iter().chain(scratch).chain(earlier).collect();
+        self.leftovers.drop_only(spent, &mut *self.session);
         // A run that was killed just before this one may have held its lease until now.
-        self.leftovers.sweep(&self.schema, &self.relations);
+        self.leftovers.sweep(&self.schema, &self.relations, true);
         Ok(self.deleted)
     }
 }

@@ -66,6 +66,10 @@ impl Schedule {
         self.jobs.iter().all(|job| job.route == Route::Direct)
     }
 
+    pub fn for_load(&self, load: usize) -> Result<&Job> {
+        self.jobs.iter().find(|job| job.load == load).ok_or_else(|| Error::new("no such load was planned"))
+    }
+
     pub fn job(&self, name: &TableName) -> Option<&Job> {
         self.jobs.iter().find(|job| job.table.name == *name)
     }
@@ -395,12 +399,12 @@ impl Planner<'_> {
             }
             None => !traits.parallel_loads,
         };
-        if !schedule.tangled && !would_block_source && schedule.jobs.iter().all(suits_direct) {
+        if !schedule.tangled && !self.options.resume && !would_block_source && schedule.jobs.iter().all(suits_direct) {
             return;
         }
         for job in &mut schedule.jobs {
             job.route = if job.existing.is_none() && traits.parallel_loads { Route::Renamed } else { Route::Scratch };
-            if job.route == Route::Scratch {
+            if job.route == Route::Scratch && !self.options.resume {
                 job.staging = self.dialect.scratch_name(&job.table.name, job.staging.name.clone());
             }
         }

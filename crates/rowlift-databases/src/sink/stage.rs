@@ -5,9 +5,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use rowlift_core::{
-    At, Batch, Error, ErrorKind, InOrder, Misfit, NativeRows, Places, Receipt, Result, Stage, StageWriter, WriteOptions,
+    At, Batch, Checkpoint, Error, ErrorKind, InOrder, Misfit, NativeRows, Places, Receipt, Result, Stage, StageWriter,
+    WriteOptions,
 };
 
+use super::ledger::Ledger;
 use super::pace::Pace;
 use crate::Connection;
 use crate::session::{BulkLoad, Purpose, Rows, Session};
@@ -15,10 +17,22 @@ use crate::source::{Pool, Pooled};
 
 const REFUSAL_FIX: &str = "correct the row, or set such rows aside with --rejects FILE";
 
+type Helpers<'s> = (&'s Pool<Box<dyn Session>>, &'s Connection);
+
+/// Where a table's rows go.
+pub enum Placing<'s> {
+    InTransaction,
+    /// With a ledger, each writer's rows commit at its checkpoints.
+    Staged {
+        helpers: Option<Helpers<'s>>,
+        ledger: Option<Ledger>,
+    },
+}
+
 pub struct TableStage<'s> {
     first: FirstLane<'s>,
     /// Where further connections come from, if the rows need not all be in one transaction.
-    helpers: Option<(&'s Pool<Box<dyn Session>>, &'s Connection)>,
+    helpers: Option<Helpers<'s>>,
     pace: Pace,
     shared: Shared,
 }
@@ -38,6 +52,7 @@ struct Shared {
     set_aside: bool,
     /// An open statement keeps the table's owner from getting ids, so none waits for the source.
     holds_counter: bool,
+    ledger: Option<Ledger>,
     rows: AtomicU64,
 }
 
@@ -48,28 +63,36 @@ struct Lane<'s> {
     sent: Vec<(usize, Option<Places>)>,
     bytes: usize,
     started: Instant,
+    /// A transaction waits for the next checkpoint.
+    in_piece: bool,
 }
 
 impl<'s> TableStage<'s> {
     pub fn new(
         session: &'s mut dyn Session,
-        helpers: Option<(&'s Pool<Box<dyn Session>>, &'s Connection)>,
+        placing: Placing<'s>,
         load: BulkLoad,
         label: String,
-        in_transaction: bool,
         options: &WriteOptions,
     ) -> Self {
+        let (in_transaction, helpers, ledger) = match placing {
+            Placing::InTransaction => (true, None, None),
+            Placing::Staged { helpers, ledger } => (false, helpers, ledger),
+        };
         let dialect = session.dialect();
         let native_format = dialect.native_format(&load.columns);
-        let pace = Pace::new(dialect.traits().keyless_loads_collide && !load.has_key && !options.set_aside);
+        let pace = Pace::new(
+            dialect.traits().keyless_loads_collide && !load.has_key && !options.set_aside && ledger.is_none(),
+        );
         let lane = Lane::new(Held::Borrowed(session));
-        let first = if helpers.is_some() {
+        let first = if helpers.is_some() || ledger.is_some() {
             FirstLane::Shared(Mutex::new(lane))
         } else {
             FirstLane::Only(InOrder::new(lane, 0))
         };
         let holds_counter = in_transaction && load.has_counter && dialect.traits().loads_lock_counters;
         let shared = Shared {
+            ledger,
             holds_counter,
             load,
             label,
@@ -89,7 +112,7 @@ enum Held<'s> {
 
 impl<'s> Lane<'s> {
     fn new(held: Held<'s>) -> Self {
-        Self { held, sent: Vec::new(), bytes: 0, started: Instant::now() }
+        Self { held, sent: Vec::new(), bytes: 0, started: Instant::now(), in_piece: false }
     }
 
     fn session(&mut self) -> &mut dyn Session {
@@ -104,6 +127,9 @@ impl<'s> Lane<'s> {
             _ if rows.count() == 0 => {}
             Rows::Batch(batch) if shared.set_aside => return self.write_what_fits(shared, batch).at(&shared.label),
             _ => {
+                if shared.ledger.is_some() && !std::mem::replace(&mut self.in_piece, true) {
+                    self.session().execute("BEGIN").at(&shared.label)?;
+                }
                 self.sent.push((
                     rows.count(),
                     if let Rows::Batch(batch) = rows { Some(batch.places.clone()) } else { None },
@@ -130,6 +156,16 @@ impl<'s> Lane<'s> {
         let written = self.session().flush().map_err(|error| self.locate(shared, error))?;
         self.bytes = 0;
         shared.count(self.sent.drain(..).map(|(rows, _)| rows).sum(), written).at(&shared.label)
+    }
+
+    fn checkpoint(&mut self, shared: &Shared, checkpoint: &Checkpoint) -> Result<()> {
+        let Some(ledger) = shared.ledger.as_ref().filter(|_| std::mem::take(&mut self.in_piece)) else { return Ok(()) };
+        self.flush(shared)?;
+        ledger
+            .record(self.session(), checkpoint)
+            .and_then(|()| self.session().execute("COMMIT"))
+            .map(drop)
+            .at(&shared.label)
     }
 
     /// Names the source's place of a row that the database refused.
@@ -211,8 +247,9 @@ impl Shared {
 
 impl Stage for TableStage<'_> {
     fn max_writers(&self) -> usize {
-        // A few decoders keep one connection busy.
-        self.helpers.map_or(4, |(_, connection)| connection.max_connections)
+        // A few decoders keep one connection busy, but they cannot share the transaction of a piece.
+        self.helpers
+            .map_or(if self.shared.ledger.is_some() { 1 } else { 4 }, |(_, connection)| connection.max_connections)
     }
 
     fn native_format(&self) -> Option<String> {
@@ -281,6 +318,16 @@ impl StageWriter for Writer<'_, '_> {
 
     fn write_native(&mut self, sequence: u64, rows: NativeRows) -> Result<()> {
         self.send(sequence, Rows::Native(&rows)).map(drop)
+    }
+
+    fn checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        match (&mut self.own, &self.stage.first) {
+            (Some(lane), _) => lane.checkpoint(&self.stage.shared, checkpoint),
+            (None, FirstLane::Shared(lane)) if self.is_first == Some(true) => {
+                lane.lock().checkpoint(&self.stage.shared, checkpoint)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -12,7 +12,7 @@ use rowlift_core::values::number::{write_float, write_integer};
 use rowlift_core::values::time::Moment;
 use rowlift_core::{
     At, Batch, Chunk, Chunks, Column, Error, ErrorKind, NativeRows, Part, Places, ReadOptions, Result, Source, Table,
-    TableName, Type, Wishes, interrupt, names,
+    TableName, Type, Version, Wishes, interrupt, names,
 };
 use rusqlite::types::ValueRef;
 
@@ -293,6 +293,13 @@ impl Source for SqliteSource {
                 Box::new(TaggedChunk { source: self, data, rows, places }) as Box<dyn Chunk>
             }))
         })))
+    }
+
+    fn version(&self, _: &Part) -> Result<Option<Version>> {
+        let Some(path) = self.database.lock().path().map(String::from).filter(|_| self.rows.is_some()) else {
+            return Ok(None);
+        };
+        Ok(Some(Version::of_files(&[path.as_ref(), format!("{path}-wal").as_ref()])))
     }
 
     fn is_ordered(&self) -> bool {

@@ -11,7 +11,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use rowlift_core::values::Conversion;
 use rowlift_core::{
     At, Batch, Chunk, Chunks, Column, Delivery, Error, Part, Places, ReadOptions, Result, Source, Table, TableName,
-    Type, Wishes, names,
+    Type, Version, Wishes, names,
 };
 
 use super::arrow_types::{into_storage, type_of};
@@ -214,6 +214,10 @@ impl Source for ColumnarSource {
             rows_before += rows.num_rows() as u64;
             Ok(Box::new(RowsChunk { source: self, file, rows, places }) as Box<dyn Chunk>)
         })))
+    }
+
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        Ok(self.inputs.all[self.inputs.position(part)?].version())
     }
 
     fn is_ordered(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::UInt32Array;
 use percent_encoding::percent_decode_str;
 use rowlift_core::values::{Builder, Conventions, Guess, Style};
-use rowlift_core::{Batch, Chunk, Chunks, Column, Error, Part, Result, Source, Table, Type, Wishes, names};
+use rowlift_core::{Batch, Chunk, Chunks, Column, Error, Part, Result, Source, Table, Type, Version, Wishes, names};
 
 use super::input::Input;
 use crate::FileOptions;
@@ -124,6 +124,10 @@ impl Source for WithConstants {
             Ok(Box::new(WidenedChunk { inner: inner?, constants: &self.constants, file: file.clone() })
                 as Box<dyn Chunk>)
         })))
+    }
+
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        self.inner.version(part)
     }
 
     fn is_ordered(&self) -> bool {

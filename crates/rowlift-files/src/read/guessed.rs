@@ -11,7 +11,8 @@ use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::number::Mark;
 use rowlift_core::values::{CellRule, Conventions, Guess, Style};
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Wishes,
+    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Version,
+    Wishes,
 };
 
 use super::blocks::{Block, Blocks, Boundaries};
@@ -274,6 +275,10 @@ impl<R: Reading> Source for GuessedSource<R> {
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let chunks = self.blocks(self.inputs.position(part)?)?;
         Ok(Box::new(chunks.map(|chunk| Ok(Box::new(chunk?) as Box<dyn Chunk>))))
+    }
+
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        Ok(self.inputs.all[self.inputs.position(part)?].version())
     }
 
     fn is_ordered(&self) -> bool {

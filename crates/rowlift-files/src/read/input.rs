@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rowlift_core::{At, Error, Part, Result};
+use rowlift_core::{At, Error, Part, Result, Version};
 
 use super::spool::Spool;
 use super::transcode;
@@ -22,6 +22,8 @@ pub struct Input {
     /// The folders between the endpoint and the file, which may name partitions.
     pub folders: Vec<String>,
     origin: Origin,
+    /// The user's file, which stays the same when the input is rewritten.
+    stored_at: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -50,6 +52,7 @@ impl Input {
             sheet,
             folders: folders.map(|name| name.to_string_lossy().into_owned()).collect(),
             origin: Origin::File(path.into()),
+            stored_at: Some(path.into()),
         })
     }
 
@@ -76,6 +79,7 @@ impl Input {
             sheet: None,
             folders: Vec::new(),
             origin: Origin::Spool(spool),
+            stored_at: None,
         })
     }
 
@@ -117,6 +121,10 @@ impl Input {
         let size = io::copy(&mut self.bytes(Arc::default())?, &mut file).at(&self.label)?;
         let (path, kind) = (file.into_temp_path(), FileKind::plain(self.kind.format));
         Ok((Input { origin: Origin::File(path.to_path_buf()), kind, size: Some(size), ..self }, Some(path)))
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.stored_at.as_deref().map(|path| Version::of_files(&[path]))
     }
 
     /// Opens an input that [`made_seekable`](Self::made_seekable) returned.

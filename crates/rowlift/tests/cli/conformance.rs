@@ -10,7 +10,7 @@ use crate::round_trips;
 fn with_table(engine: Engine) -> (Desk, Database, String) {
     let database = Database::new(engine);
     database.execute(
-        "create table t (id bigint primary key, note varchar(100)); insert into t values (1, 'old'), (2, 'older')",
+        "create table t (id bigint not null primary key, note varchar(100)); insert into t values (1, 'old'), (2, 'older')",
     );
     let table = database.table("t");
     (Desk::new(), database, table)
@@ -212,6 +212,57 @@ fn a_late_fraction_widens_the_column(engine: Engine) {
     assert_eq!(database.tables(), ["t"]);
 }
 
+fn a_failed_run_resumes_unless_what_it_staged_has_changed(engine: Engine) {
+    let (desk, database, existing) = with_table(engine);
+    let file = |n: u64| numbered_rows(n * 1000..(n + 1) * 1000);
+    for (name, first_changes, resumed) in [("fresh", false, 4000), ("t", false, 4000), ("other", true, 0)] {
+        (1..5).for_each(|n| _ = desk.put(&format!("in/{n}.csv"), file(n)));
+        let command = ["in/*.csv", &database.table(name), "--mode", "replace", "--resume", "--jobs", "1"];
+        desk.put("in/5.csv", file(5) + "1,2,3\n").copy(&command).fails_with(&["5.csv, line 1002"]);
+        desk.put("in/5.csv", file(5));
+        if first_changes {
+            desk.put("in/1.csv", file(1) + "\n");
+        }
+        let summary = desk.summary(&command);
+        assert_eq!((&summary["resumed"], &summary["inserted"]), (&resumed.into(), &5000.into()));
+        assert_eq!(database.lines(&format!("select count(*), count(distinct id) from {name}")), ["5000|5000"]);
+    }
+    // A run without the flag clears what the same command kept.
+    desk.put("in/5.csv", "id,note\n1,2,3\n")
+        .copy(&["in/*.csv", &existing, "--mode", "replace", "--resume"])
+        .fails_with(&["5.csv"]);
+    desk.put("in/5.csv", file(5)).copy(&["in/*.csv", &existing, "--mode", "replace"]).succeeds();
+    assert_eq!(database.tables(), ["fresh", "other", "t"]);
+}
+
+fn a_killed_copy_of_one_large_table_resumes(engine: Engine) {
+    let (desk, source, table) = with_table(engine);
+    desk.put("a.csv", numbered_rows(3..120_001)).copy(&["a.csv", &table, "--mode", "append"]).succeeds();
+    source.execute(if matches!(engine, Engine::MariaDb | Engine::MySql) { "analyze table t" } else { "analyze t" });
+    // A lock that the run needs only for publishing holds it where it can be killed with everything staged.
+    let target = Database::new(Engine::Postgres);
+    target.execute("create table t (id bigint, note text)");
+    let command =
+        [table.as_str(), &target.table("t"), "--mode", "replace", "--resume", "--jobs", "2", "--memory", "16MB"];
+    for (changes, resumed) in [(false, 120_000), (true, 0)] {
+        let mut holder = target.session();
+        holder.execute("begin; lock t in share mode");
+        let mut child = desk.start(&[&["copy"], &command[..]].concat());
+        while target.value("select count(*) from pg_locks where not granted and relation = 't'::regclass") == "0" {
+            assert!(child.try_wait().unwrap().is_none(), "{}", Ran::of(child).stderr);
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        drop(holder);
+        if changes {
+            source.execute("update t set note = 'changed' where id = 1");
+        }
+        assert_eq!(desk.summary(&command)["resumed"], resumed);
+        assert_eq!(target.lines("select count(*), count(distinct id) from t"), ["120000|120000"]);
+    }
+    assert_eq!((target.value("select note from t where id = 1").as_str(), target.tables().len()), ("changed", 1));
+}
+
 macro_rules! conforms {
     ($($module:ident: $engine:expr),*) => {
         $(mod $module {
@@ -229,7 +280,9 @@ macro_rules! conforms {
                 a_large_table_is_read_whole_with_any_count_of_jobs,
                 names_and_text_stay_text,
                 ids_are_kept_and_the_counter_moves_on,
-                a_late_fraction_widens_the_column
+                a_late_fraction_widens_the_column,
+                a_failed_run_resumes_unless_what_it_staged_has_changed,
+                a_killed_copy_of_one_large_table_resumes
             );
         })*
     };

@@ -250,6 +250,20 @@ fn rows_hidden_by_a_policy_are_not_taken_for_deleted() {
 }
 
 #[test]
+fn a_user_with_the_usual_grants_moves_the_counter_too() {
+    let database = filled(
+        Engine::Postgres,
+        "create user loader password 'loader'; create table t (id serial, n int); grant select, insert on t to loader;
+         grant usage, select on t_id_seq to loader",
+    );
+    Desk::new()
+        .put("a.csv", "id\n5\n")
+        .copy(&["a.csv", &(database.url_as("loader", "loader") + "#t"), "--mode", "append"])
+        .succeeds();
+    assert_eq!(database.value("insert into t (n) values (1) returning id"), "6");
+}
+
+#[test]
 fn a_table_without_transactions_is_refused() {
     let database = filled(Engine::MariaDb, "create table t (id int) engine = MyISAM");
     Desk::new()

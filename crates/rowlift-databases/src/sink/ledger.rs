@@ -1,0 +1,46 @@
+//! The table in which a resumable run lists the pieces that it has staged, each in the transaction of its rows.
+
+use rowlift_core::{Checkpoint, Column, Result, Table, TableName, Type};
+
+use super::ddl;
+use crate::catalog::cells;
+use crate::session::Session;
+
+/// There is one beside each staging table.
+pub struct Ledger(pub TableName);
+
+impl Ledger {
+    pub fn of(staging: &TableName) -> Self {
+        Self(staging.sibling(format!("{}_done", staging.name)))
+    }
+
+    /// Its key keeps a piece from being staged twice.
+    pub fn create(&self, session: &mut dyn Session) -> Result<()> {
+        let dialect = session.dialect();
+        let mut table =
+            Table::new(self.0.clone(), vec![Column::new("piece", Type::Text), Column::new("row_count", Type::INT64)]);
+        table.primary_key = vec!["piece".into()];
+        table.columns = dialect.declare(&table);
+        let columns: Vec<String> =
+            table.columns.iter().map(|column| ddl::definition(&*dialect, column, &table)).collect();
+        let definitions = format!("{}, {}", columns.join(", "), dialect.primary_key(&table));
+        session.execute(&dialect.create_table(&self.0, &definitions, &table, false)).map(drop)
+    }
+
+    pub fn record(&self, session: &mut dyn Session, checkpoint: &Checkpoint) -> Result<()> {
+        let dialect = session.dialect();
+        let (table, piece) = (dialect.table(&self.0), dialect.literal(&checkpoint.piece));
+        session.execute(&format!("INSERT INTO {table} VALUES ({piece}, {})", checkpoint.rows)).map(drop)
+    }
+
+    /// The checkpoints, provided that the staging table holds just their rows. A crash of the server may empty it.
+    pub fn read(&self, session: &mut dyn Session, staging: &TableName) -> Result<Option<Vec<Checkpoint>>> {
+        let dialect = session.dialect();
+        let rows = session.query(&format!("SELECT * FROM {}", dialect.table(&self.0)))?;
+        let checkpoint = |[piece, rows]: [String; 2]| Checkpoint { piece, rows: rows.parse().unwrap_or(0) };
+        let checkpoints: Vec<_> = rows.into_iter().map(cells).map(checkpoint).collect();
+        let staged = session.value(&format!("SELECT count(*) FROM {}", dialect.table(staging)))?;
+        let listed: u64 = checkpoints.iter().map(|checkpoint| checkpoint.rows).sum();
+        Ok((staged == Some(listed.to_string())).then_some(checkpoints))
+    }
+}
