@@ -259,7 +259,17 @@ impl Builder {
     }
 
     /// Fails if a text cell is not UTF-8.
-    pub fn finish(self) -> Result<ArrayRef> {
+    pub fn finish(mut self) -> Result<ArrayRef> {
+        // Whoever holds batches counts their rows' bytes, and not their spare room.
+        fn trim<T>(values: &mut Vec<T>) {
+            if values.capacity() > 2 * values.len() + 64 {
+                values.shrink_to_fit();
+            }
+        }
+        trim(&mut self.wide);
+        trim(&mut self.narrow);
+        trim(&mut self.decimals);
+
         let nulls = (!self.null_rows.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(self.rows);
             valid.append_n(self.rows, true);

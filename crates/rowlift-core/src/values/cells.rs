@@ -71,6 +71,37 @@ pub fn append_slice(source: &[u8], start: usize, end: usize, out: &mut Vec<u8>) 
     }
 }
 
+/// Appends `text`, with what `escape` writes in place of each special byte. It looks at 16 bytes at a time.
+#[inline(always)]
+pub fn append_escaped(
+    mut text: &[u8],
+    is_special: impl Fn(u8) -> bool,
+    escape: impl Fn(u8, &mut Vec<u8>),
+    out: &mut Vec<u8>,
+) {
+    while let Some(block) = text.first_chunk::<16>() {
+        let marks = u128::from_le_bytes(std::array::from_fn(|index| if is_special(block[index]) { 0xFF } else { 0 }));
+        if marks == 0 {
+            append_start(block, 16, out);
+            text = &text[16..];
+        } else {
+            let plain = marks.trailing_zeros() as usize / 8;
+            append_start(block, plain, out);
+            escape(block[plain], out);
+            text = &text[plain + 1..];
+        }
+    }
+    for &byte in text {
+        if is_special(byte) { escape(byte, out) } else { out.push(byte) }
+    }
+}
+
+/// Whether any byte is special. It has no exit within a block, which lets the compiler look at many bytes at once.
+#[inline(always)]
+pub fn any_byte(text: &[u8], is_special: impl Fn(u8) -> bool) -> bool {
+    text.chunks(1024).any(|block| block.iter().fold(false, |found, &byte| found | is_special(byte)))
+}
+
 fn slice<T: ArrowPrimitiveType>(array: &dyn Array) -> &[T::Native] {
     array.as_primitive::<T>().values()
 }

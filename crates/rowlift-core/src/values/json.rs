@@ -3,7 +3,7 @@
 use arrow_array::Array;
 
 use super::time::Notation;
-use super::{Speller, Texts, Values};
+use super::{Speller, Texts, Values, any_byte, append_escaped, append_start};
 use crate::Type;
 
 #[inline(always)]
@@ -11,33 +11,20 @@ fn needs_escape(byte: u8) -> bool {
     (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
-/// Written without an early exit, which lets the compiler look at many bytes at once.
-fn any_needs_escape(text: &[u8]) -> bool {
-    text.iter().fold(false, |found, &byte| found | needs_escape(byte))
-}
-
 /// Appends UTF-8 text as a JSON string.
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    let escape = |byte: u8, out: &mut Vec<u8>| {
+        let letter = match byte {
+            b'"' | b'\\' => byte,
+            b'\n' => b'n',
+            b'\r' => b'r',
+            b'\t' => b't',
+            _ => return out.extend(format!("\\u{byte:04x}").bytes()),
+        };
+        append_start(&[b'\\', letter], 2, out);
+    };
     out.push(b'"');
-    for block in text.chunks(32) {
-        if !any_needs_escape(block) {
-            out.extend_from_slice(block);
-            continue;
-        }
-        for &byte in block {
-            match byte {
-                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                ..0x20 => {
-                    out.extend_from_slice(b"\\u00");
-                    Speller::write_hex(&[byte], out);
-                }
-                _ => out.push(byte),
-            }
-        }
-    }
+    append_escaped(text, needs_escape, escape, out);
     out.push(b'"');
 }
 
@@ -53,7 +40,7 @@ fn string_tracker() -> impl FnMut(u8) -> bool {
 
 /// Appends valid JSON without the white space between its tokens, so that it stays on one line.
 pub fn write_compact(json: &[u8], out: &mut Vec<u8>) {
-    if !json.iter().fold(false, |found, &byte| found | (byte <= b' ')) {
+    if !any_byte(json, |byte| byte <= b' ') {
         return out.extend_from_slice(json);
     }
     let mut in_string = string_tracker();
@@ -92,7 +79,7 @@ impl<'a> JsonSpeller<'a> {
             (Type::Float32 | Type::Float64 | Type::Numeric, _) => Form::Number,
             (Type::Json, Values::Bytes(texts)) => Form::Json(texts),
             (Type::Binary, Values::Bytes(blobs)) => Form::Hex(blobs),
-            (_, Values::Bytes(texts)) if any_needs_escape(texts.all()) => Form::Escaped(texts),
+            (_, Values::Bytes(texts)) if any_byte(texts.all(), needs_escape) => Form::Escaped(texts),
             _ => Form::Quoted,
         };
         Self { speller, form }

@@ -13,7 +13,7 @@ pub mod time;
 mod unfit;
 
 pub use builder::{Builder, uuid};
-pub use cells::{Cells, Texts, Values, append_start};
+pub use cells::{Cells, Texts, Values, any_byte, append_escaped, append_start};
 pub use convert::Conversion;
 pub use guess::{Conventions, Guess, Style, is_null_word};
 pub use rule::{CellReader, CellRule};

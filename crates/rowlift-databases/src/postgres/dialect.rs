@@ -161,7 +161,7 @@ impl Dialect for Postgres {
         // The lock lets readers in and keeps other writers out. A policy that would hide rows from a check fails instead.
         let lock = (transaction.exclusive && !tables.is_empty())
             .then(|| format!("; LOCK {} IN SHARE ROW EXCLUSIVE MODE; SET LOCAL row_security = off", tables.join(", ")));
-        vec![format!("BEGIN{}", lock.unwrap_or_default())]
+        vec![format!("BEGIN; SET LOCAL synchronous_commit = DEFAULT{}", lock.unwrap_or_default())]
     }
 
     /// Foreign keys are checked at the end of a statement, so the changes become one.

@@ -78,7 +78,9 @@ impl Link {
             Purpose::Read | Purpose::Plan => {
                 "SET TimeZone = 'UTC'; SET default_transaction_read_only = on; SET lock_timeout = '10s'"
             }
-            Purpose::Write | Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
+            // Staging need not wait for the disk. The publishing transaction does, which covers all before it.
+            Purpose::Write => "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off",
+            Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
         };
         // With this setting the server notices a killed client during a long statement, and so frees its lease.
         let facts = "SELECT current_schema(), current_setting('server_version_num'), \

@@ -27,6 +27,8 @@ const ENGINE: &str = "postgres";
 /// The signature, flags and header extension that open a binary `COPY`.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
+/// The server holds each message whole, and parses it fastest while it stays in the processor's cache.
+const MESSAGE_BYTES: usize = 128 << 10;
 /// PostgreSQL counts days and microseconds from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
@@ -91,7 +93,10 @@ impl Session for PostgresSession {
         };
         let mut copy = self.copy.take().map_or_else(|| self.start_copy(load, binary), Ok)?;
         self.link.wait(async {
-            copy.sink.send(bytes).await?;
+            for start in (0..bytes.len()).step_by(MESSAGE_BYTES) {
+                copy.sink.feed(bytes.slice(start..bytes.len().min(start + MESSAGE_BYTES))).await?;
+            }
+            copy.sink.flush().await?;
             // The connection's task runs only while this thread waits.
             tokio::task::yield_now().await;
             Ok(())

@@ -1,5 +1,5 @@
 use rowlift_core::values::time::Notation;
-use rowlift_core::values::{Speller, Texts};
+use rowlift_core::values::{Speller, Texts, any_byte, append_escaped, append_start};
 use rowlift_core::{Batch, Column};
 
 use crate::FileOptions;
@@ -22,8 +22,7 @@ impl CsvEncoding {
     /// With one column, a reader that detects the separator could take any of them for it.
     fn has_special(&self, text: &[u8], any_separator: bool) -> bool {
         let is_special = |byte: u8| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
-        text.iter().fold(false, |found, &byte| found | is_special(byte))
-            || (any_separator && text.iter().any(|byte| b",;\t|".contains(byte)))
+        any_byte(text, is_special) || (any_separator && text.iter().any(|byte| b",;\t|".contains(byte)))
     }
 
     #[inline]
@@ -38,14 +37,9 @@ impl CsvEncoding {
     }
 }
 
-pub fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
+pub fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    while let Some(quote) = memchr::memchr(b'"', text) {
-        out.extend_from_slice(&text[..=quote]);
-        out.push(b'"');
-        text = &text[quote + 1..];
-    }
-    out.extend_from_slice(text);
+    append_escaped(text, |byte| byte == b'"', |_, out| append_start(b"\"\"", 2, out), out);
     out.push(b'"');
 }
 

@@ -75,8 +75,8 @@ impl Reading for JsonReading {
     }
 
     fn decode(&self, layout: &Layout, block: Block, settled: &Settled) -> Result<Batch> {
-        let most_rows =
-            (blocks::count(b'\n', &block.text) as usize + 1).min(block.text.len() / settled.rules.len().max(1));
+        let shortest_row = settled.evidence.shortest_row.unwrap_or(0).max(settled.rules.len()).max(16);
+        let most_rows = block.text.len() / shortest_row + 1;
         let field = |(index, rule)| {
             let guessed = settled.wishes.column(index).is_none() && !settled.wishes.is_for_text_file();
             Field { reader: CellRule::reader(rule, most_rows), guessed }

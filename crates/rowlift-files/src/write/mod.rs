@@ -45,6 +45,11 @@ trait Target: Send + Sync {
     /// Starts a file for the partition with this relative path.
     fn open(&self, partition: &str) -> Result<Output>;
 
+    /// Ends the writing and frees its buffers, since a run may have thousands of targets.
+    fn close(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Does all that may fail without changing what readers see.
     fn seal(&mut self, receipt: &Receipt) -> Result<()>;
 

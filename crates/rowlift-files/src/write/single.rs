@@ -251,11 +251,15 @@ impl Target for SingleFile {
         Ok(Output { writer, name: String::new(), continues: self.extends })
     }
 
+    fn close(&self) -> Result<()> {
+        self.draft()?.seal()
+    }
+
     fn seal(&mut self, receipt: &Receipt) -> Result<()> {
         if receipt.rows == 0 && self.has_content() && holds_rows(self.as_source()) {
             receipt.guard_emptying(&self.write, self.label())?;
         }
-        self.draft()?.seal()
+        Ok(())
     }
 
     fn publish(&mut self, _: Receipt) -> Result<()> {

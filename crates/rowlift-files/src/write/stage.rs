@@ -12,8 +12,10 @@ use super::encoder::Encoder;
 use super::{Target, partition};
 
 const MAX_PARTITIONS: usize = 10_000;
-/// Larger groups leave the processor's cache and compress no better.
-const MAX_GROUP_BYTES: usize = 24 << 20;
+/// A group gets this much memory for each column, within bounds. Larger groups leave the processor's cache and
+/// compress little better.
+const GROUP_BYTES_PER_COLUMN: usize = 640 << 10;
+const GROUP_BYTES: (usize, usize) = (8 << 20, 24 << 20);
 
 /// Which columns of a batch go into the files, and which into the folders' names.
 pub struct Routing {
@@ -87,7 +89,7 @@ impl Grouper {
                 ready.extend(self.release(&partition));
             }
         }
-        while self.bytes > 2 * full_bytes
+        while self.bytes > 4 * full_bytes
             && let Some((largest, _)) = self.waiting.iter().max_by_key(|(_, group)| group.bytes)
         {
             ready.extend(self.release(&largest.clone()));
@@ -160,11 +162,12 @@ impl<'t, E: Encoder> FileStage<'t, E> {
     ) -> Self {
         let queue_bytes = options.buffer_bytes / 8;
         let files = InOrder::new(Files { open: BTreeMap::new(), receipt: Receipt::default() }, queue_bytes);
+        let ample = (routing.file_columns.len() * GROUP_BYTES_PER_COLUMN).clamp(GROUP_BYTES.0, GROUP_BYTES.1);
         Self {
             writing: Writing { encoder, target, max_file_bytes: max_file_bytes.unwrap_or(u64::MAX), files },
             routing,
             grouper: InOrder::new(Grouper::default(), queue_bytes),
-            group_bytes: (options.buffer_bytes / (options.jobs + 2)).min(MAX_GROUP_BYTES),
+            group_bytes: (options.buffer_bytes / (options.jobs + 2)).min(ample),
             earlier_batches: 0,
             earlier_rows: 0,
         }
@@ -303,7 +306,9 @@ impl<E: Encoder> Stage for FileStage<'_, E> {
             self.writing.run(grouper.task(vec![(partition, group.batches)]))?;
         }
         let place = format!("cannot write {}", self.writing.target.label());
+        let target = self.writing.target;
         let receipt = self.writing.finish().at(place)?;
+        target.close()?;
         Ok(Receipt { rows: receipt.rows - self.earlier_rows, ..receipt })
     }
 }
