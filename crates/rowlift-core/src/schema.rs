@@ -155,6 +155,8 @@ pub enum DefaultValue {
     Constant(String),
     /// The current date or time.
     Now,
+    /// An expression that any database of the column's own engine understands.
+    BuiltIn(String),
     /// An expression that is not carried over.
     Other(String),
 }

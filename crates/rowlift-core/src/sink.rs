@@ -85,6 +85,8 @@ pub struct SinkTraits {
     pub decimal_digits: Option<u16>,
     /// Times with more than six fractional digits need text, so they are measured first.
     pub lacks_nanoseconds: bool,
+    /// So do integers beyond the signed 64 bits.
+    pub lacks_wide_integers: bool,
 }
 
 /// Rows on their way to one table.

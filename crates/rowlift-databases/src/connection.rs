@@ -168,7 +168,11 @@ impl Connection {
     }
 
     pub(crate) fn table_label(&self, table: &TableName) -> String {
-        format!("{self}#{}", table.name)
+        let is_usual = table
+            .schema
+            .as_deref()
+            .is_none_or(|schema| ["public", "main"].contains(&schema) || self.database.as_deref() == Some(schema));
+        if is_usual { format!("{self}#{}", table.name) } else { format!("{self}#{table}") }
     }
 }
 

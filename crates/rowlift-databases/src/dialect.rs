@@ -26,6 +26,7 @@ pub struct Traits {
     pub max_columns: usize,
     pub decimal_digits: Option<u16>,
     pub lacks_nanoseconds: bool,
+    pub lacks_wide_integers: bool,
 }
 
 /// What the transaction that publishes a run will do.

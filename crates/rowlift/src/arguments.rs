@@ -81,6 +81,9 @@ pub struct CopyArguments {
     /// The target's format, where its name does not tell: csv, tsv, json, jsonl, yaml, parquet, arrow, xlsx or table
     #[arg(long, value_name = "FORMAT", help_heading = "Writing")]
     to: Option<FileKind>,
+    /// The character between the target's fields
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Writing")]
+    out_delimiter: Option<u8>,
     /// Match columns to an existing target's by position, not by name
     #[arg(long, help_heading = "Writing")]
     by_position: bool,
@@ -278,6 +281,7 @@ impl CopyArguments {
             let FileOptions { delimiter, no_header, null, .. } = reading.files.clone();
             target_files = FileOptions { delimiter, no_header, null, ..target_files };
         }
+        target_files.delimiter = self.out_delimiter.or(target_files.delimiter);
         let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
         Ok(Flow {
             reading,

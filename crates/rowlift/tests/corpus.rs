@@ -156,7 +156,13 @@ fn workbooks_read_as_their_cells() {
     assert_eq!(look("errors.xlsx#Feuil1"), ["#DIV/0!", "#NAME?", "#VALUE!", "#NULL!", "#REF!", "#NUM!", "#N/A"]);
     assert_eq!(look("issues.xlsx#issue2"), ["1|a", "2|b", "3|c"]);
     assert_eq!(look("issues.xlsx#spc_chrs")[..5], ["&", "<", ">", "aaa ' aaa", "\""]);
-    assert_eq!(look("inventory-table.xlsx").len(), 5);
-    assert_eq!(look("merge_cells.xlsx")[0].split('|').count(), 3);
-    assert_eq!(Desk::new().look(&[&corpus("xlsx/header-row.xlsx")]).len(), 2);
+    assert_eq!(
+        look("inventory-table.xlsx"),
+        ["Item|Type|Quantity", "1|Apple|50", "2|Banana|200", "3|Orange|60", "4|Pear|100"]
+    );
+    assert_eq!(look("merge_cells.xlsx"), ["Row Merge|NULL|Not Merged", "Column Merge|Chunk Merged|NULL"]);
+    assert_eq!(
+        Desk::new().look(&[&corpus("xlsx/header-row.xlsx")]),
+        ["Columns text, Column A int64, Column B int64, Column C int64", "put data here|1|2|3"]
+    );
 }

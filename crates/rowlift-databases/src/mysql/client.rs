@@ -354,11 +354,13 @@ fn checked(packet: Vec<u8>) -> Result<Vec<u8>> {
         3 | 1021 | 1114 => plain.fix(SPACE_FIX),
         1040 | 1203 | 1226 => plain.fix("add ?max_connections=1 to the URL, or try later"),
         1205 => plain.fix("another session holds a lock on the table; run again when it has finished"),
+        1118 => Error::new("a row is larger than the 8 KB that InnoDB keeps within a page")
+            .fix("copy fewer text columns into one table"),
         1792 => plain.fix("a source is only read"),
         3159 => plain.fix("add ?tls=verify or ?tls=insecure to the URL"),
         1053 | 1213 | 1927 | 4031 => plain.with_kind(ErrorKind::Transient),
         // Bad data, broken constraints, and what a trigger signals.
-        1265 | 1366 | 1118 | 3819 => refusal(message),
+        1265 | 1366 | 3819 => refusal(message),
         _ if [b"22", b"23", b"45"].iter().any(|class| state.starts_with(*class)) => refusal(message),
         _ => plain,
     })

@@ -12,6 +12,9 @@ pub struct MySql {
     pub collations: Vec<String>,
 }
 
+/// The newest collation that ignores case and that both servers have.
+const CASE_BLIND: &str = "utf8mb4_unicode_520_ci";
+
 /// An index entry has 3,072 bytes, and a character up to four.
 const INDEX_CHARS: u64 = 768;
 
@@ -73,7 +76,10 @@ impl MySql {
         let mut column = types::column(&source.name, &declaration, comment, self.is_mariadb);
         let kept = own.and_then(|native| native.collation.clone());
         let needs_exact = (kept.is_some() || (key_chars.is_some() && own.is_none())) && column.ty == Type::Text;
-        let kept = kept.filter(|collation| self.collations.contains(collation));
+        let known_or_nearest = |name: String| {
+            if self.collations.contains(&name) { Some(name) } else { name.ends_with("_ci").then(|| CASE_BLIND.into()) }
+        };
+        let kept = kept.and_then(known_or_nearest);
         column
             .native
             .iter_mut()
@@ -98,6 +104,7 @@ impl Dialect for MySql {
             max_name_bytes: 64,
             max_columns: 1017,
             decimal_digits: Some(65),
+            lacks_wide_integers: false,
             lacks_nanoseconds: true,
         }
     }

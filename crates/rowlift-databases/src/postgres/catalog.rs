@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rowlift_core::{Column, Native, Result};
+use rowlift_core::{Column, DefaultValue, Native, Result};
 use tokio_postgres::types::Type as Pg;
 
 use super::dialect::Postgres;
@@ -20,10 +20,10 @@ struct Typed {
 }
 
 pub fn columns(link: &Link, schema: &str, tables: &str) -> Result<Vec<(String, Column)>> {
-    let generated = if link.version >= 120_000 { "a.attgenerated <> ''" } else { "false" };
     let rows = link.query(&format!(
         "SELECT c.relname, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod), a.attnotnull::int,
-                pg_get_expr(d.adbin, d.adrelid), ({generated})::int,
+                pg_get_expr(d.adbin, d.adrelid), (a.attgenerated <> '')::int,
+                (NOT EXISTS (SELECT 1 FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refobjid <> a.attrelid))::int,
                 (SELECT quote_ident(collname) FROM pg_collation WHERE oid = a.attcollation AND collname IN ('C', 'POSIX')),
                 (SELECT coalesce(CASE WHEN has_sequence_privilege(q.seqrelid, 'SELECT, USAGE')
                                       THEN pg_sequence_last_value(q.seqrelid)::numeric + 1 END, q.seqstart)
@@ -35,25 +35,29 @@ pub fn columns(link: &Link, schema: &str, tables: &str) -> Result<Vec<(String, C
         schema = Postgres.literal(schema),
         sequence = SEQUENCE,
     ))?;
-    let rows: Vec<[String; 10]> = rows.into_iter().map(cells).collect();
-    let typed = |[_, name, oid, modifier, declaration, ..]: &[String; 10]| Typed {
+    let rows: Vec<[String; 11]> = rows.into_iter().map(cells).collect();
+    let typed = |[_, name, oid, modifier, declaration, ..]: &[String; 11]| Typed {
         name: name.clone(),
         oid: oid.parse().unwrap_or(0),
         modifier: modifier.parse().unwrap_or(-1),
         declaration: declaration.clone(),
     };
     let columns = resolve(link, rows.iter().map(typed).collect())?;
-    let complete =
-        |(mut column, [table, .., required, default, generated, collation, next_id]): (Column, [String; 10])| {
-            (column.nullable, column.generated, column.next_id) =
-                (required != "1", generated == "1", next_id.parse().ok());
-            column.default = parse_default(&default).filter(|_| !column.generated);
-            column
-                .native
-                .iter_mut()
-                .for_each(|native| native.collation = Some(collation.clone()).filter(|name| !name.is_empty()));
-            (table, column)
+    let complete = |(mut column, [table, .., required, default, generated, stands_alone, collation, next_id]): (
+        Column,
+        [String; 11],
+    )| {
+        (column.nullable, column.generated, column.next_id) = (required != "1", generated == "1", next_id.parse().ok());
+        column.default = match parse_default(&default).filter(|_| !column.generated) {
+            Some(DefaultValue::Other(expression)) if stands_alone == "1" => Some(DefaultValue::BuiltIn(expression)),
+            simple => simple,
         };
+        column
+            .native
+            .iter_mut()
+            .for_each(|native| native.collation = Some(collation.clone()).filter(|name| !name.is_empty()));
+        (table, column)
+    };
     Ok(columns.into_iter().zip(rows).map(complete).collect())
 }
 

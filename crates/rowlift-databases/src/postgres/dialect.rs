@@ -22,6 +22,7 @@ impl Dialect for Postgres {
             max_name_bytes: 63,
             max_columns: 1600,
             decimal_digits: None,
+            lacks_wide_integers: false,
             lacks_nanoseconds: true,
         }
     }
@@ -75,6 +76,7 @@ impl Dialect for Postgres {
                                WHERE collname NOT IN ('default', 'C', 'POSIX')
                      UNION ALL SELECT inhparent, '{HEIR}', relname FROM pg_inherits JOIN pg_class h ON h.oid = inhrelid
                                WHERE NOT relispartition
+                     UNION ALL SELECT attrelid, 'GENERATED ALWAYS of', attname FROM pg_attribute WHERE attidentity = 'a'
                      UNION ALL SELECT partrelid, 'partitioning', '' FROM pg_partitioned_table
                      UNION ALL SELECT oid, '{ROW_POLICY}', '' FROM pg_class WHERE relrowsecurity AND row_security_active(oid)
                  ) AS x(relid, kind, name) ON x.relid = c.oid WHERE c.oid IN {chosen} ORDER BY 1, 2, 3"

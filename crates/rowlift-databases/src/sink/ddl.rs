@@ -13,6 +13,7 @@ pub fn default_clause(dialect: &dyn Dialect, column: &Column) -> Option<String> 
     let text = match column.default.as_ref()? {
         DefaultValue::Constant(text) if column.ty != Type::Binary => text,
         DefaultValue::Now => return dialect.now(column),
+        DefaultValue::BuiltIn(expression) => return Some(format!("({expression})")),
         _ => return None,
     };
     // Reading it as a value proves that it fits, and makes a bare number safe to put in SQL.
@@ -113,7 +114,7 @@ pub fn keys_and_indexes(dialect: &dyn Dialect, job: &Job, name: &TableName) -> V
 pub fn add_foreign_keys(session: &mut dyn Session, job: &Job, schedule: &Schedule, staged: bool) -> Result<()> {
     let dialect = session.dialect();
     let current = |name: &TableName| schedule.job(name).filter(|_| staged).map_or(name, |job| &job.staging).clone();
-    for key in job.table.foreign_keys.iter().filter(|_| !dialect.traits().foreign_keys_at_creation) {
+    for key in job.table.foreign_keys.iter() {
         let (child, parent) = (current(&job.table.name), current(&key.parent));
         let statement = format!(
             "ALTER TABLE {} ADD {}",
@@ -121,6 +122,13 @@ pub fn add_foreign_keys(session: &mut dyn Session, job: &Job, schedule: &Schedul
             foreign_key(&*dialect, key, &dialect.table(&parent))
         );
         let add = |session: &mut dyn Session| match dialect.check_references(false) {
+            _ if dialect.traits().foreign_keys_at_creation => {
+                if job.stays_home {
+                    Ok(())
+                } else {
+                    refuse_orphans(session, &child, key, &parent)
+                }
+            }
             // One query is far cheaper than the copy of the table that the engine's own check makes.
             Some(suspend) => {
                 refuse_orphans(session, &child, key, &parent)?;

@@ -251,6 +251,7 @@ impl Sink for DatabaseSink {
             resumable: self.options.resume,
             decimal_digits: traits.decimal_digits,
             lacks_nanoseconds: traits.lacks_nanoseconds,
+            lacks_wide_integers: traits.lacks_wide_integers,
         }
     }
 

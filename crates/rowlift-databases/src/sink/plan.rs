@@ -29,6 +29,8 @@ pub struct Job {
     pub table: Table,
     pub existing: Option<Described>,
     pub route: Route,
+    /// The rows come from this same engine, whose keys have the same meaning.
+    pub stays_home: bool,
     pub staging: TableName,
     /// The foreign keys that point at a table that is being replaced, each with its own table.
     pub references: Vec<(TableName, ForeignKey)>,
@@ -96,6 +98,8 @@ impl Planner<'_> {
         let mut jobs = Vec::new();
         for (load, (Load { table, .. }, existing)) in loads.into_iter().zip(existing).enumerate() {
             let label = self.connection.table_label(&table.name);
+            let stays_home =
+                table.columns.iter().all(|column| column.native_in(self.dialect.traits().engine).is_some());
             let table = match &existing {
                 Some(found) => self.fit_to(found, table),
                 None => self.design(table, &mut left_out),
@@ -107,6 +111,7 @@ impl Planner<'_> {
                 table,
                 existing,
                 route: Route::Direct,
+                stays_home,
                 staging,
                 references: Vec::new(),
                 merge_key: None,
@@ -244,21 +249,34 @@ impl Planner<'_> {
         let mut omit = |what: String| left_out.push(format!("{}: {what}", table.name.name));
         table.left_out.drain(..).for_each(&mut omit);
         let declared = self.dialect.declare(&table);
-        let mut columns = Vec::new();
+        let (mut columns, mut case_blind) = (Vec::new(), Vec::new());
         for (source, mut column) in table.columns.iter().zip(declared) {
             column.nullable = source.nullable && !table.primary_key.contains(&source.name);
             column.next_id = source.next_id.filter(|_| self.dialect.can_count(&column, &table));
             column.default = source.default.clone().filter(|_| source.next_id.is_none());
-            if column.default.is_some() && ddl::default_clause(self.dialect, &column).is_none() {
-                let expression = if let Some(DefaultValue::Other(text)) = column.default.take() {
-                    format!(" ({text})")
-                } else {
-                    String::new()
-                };
+            let is_foreign =
+                matches!(column.default, Some(DefaultValue::BuiltIn(_))) && !column.is_declared_like(source);
+            if column.default.is_some() && (is_foreign || ddl::default_clause(self.dialect, &column).is_none()) {
+                let expression =
+                    if let Some(DefaultValue::Other(text) | DefaultValue::BuiltIn(text)) = column.default.take() {
+                        format!(" ({text})")
+                    } else {
+                        String::new()
+                    };
                 omit(format!("default of {}{expression}", column.name));
             }
             if source.next_id.is_some() && column.next_id.is_none() {
                 omit(format!("id counter of {}", column.name));
+            }
+            let ignores_case = |column: &Column| {
+                column
+                    .native
+                    .as_ref()
+                    .and_then(|native| native.collation.as_ref())
+                    .is_some_and(|name| name.ends_with("_ci"))
+            };
+            if ignores_case(source) && !ignores_case(&column) {
+                case_blind.push(source.name.clone());
             }
             if source.generated {
                 omit(format!("formula of {} (its values are copied)", column.name));
@@ -267,6 +285,9 @@ impl Planner<'_> {
                 (column.ty, column.limits) = (source.ty.clone(), Limits::default());
             }
             columns.push(column);
+        }
+        if !case_blind.is_empty() {
+            omit(format!("case-blind comparison of {}", names::listed(&case_blind)));
         }
         table.columns = columns;
         Ok(table)

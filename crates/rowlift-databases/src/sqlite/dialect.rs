@@ -21,6 +21,7 @@ impl Dialect for Sqlite {
             max_name_bytes: 1 << 16,
             max_columns: 2000,
             decimal_digits: None,
+            lacks_wide_integers: true,
             lacks_nanoseconds: false,
         }
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use arrow_array::new_null_array;
 use rowlift_core::values::number::{Mark, quick_decimal, ungroup};
-use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit};
+use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit, is_null_word};
 use rowlift_core::{At, Batch, Column, Delivery, Error, Misfit, Places, RawRows, ReadOptions, Result, Skipped, Type};
 
 use super::sniff::{Head, sniff};
@@ -88,6 +88,7 @@ impl Reading for CsvReading {
     fn observe(&self, layout: &Layout, block: Block, evidence: &mut Evidence) -> Result<u64> {
         let (width, conventions) = (layout.head.names.len(), self.conventions(layout));
         let mut guesses = vec![rowlift_core::values::Guess::default(); width];
+        let (mut has_values, mut has_words) = (vec![false; width], vec![false; width]);
         let mut used: Vec<bool> = layout.head.names.iter().map(|name| !name.is_empty()).collect();
         let (mut rows, mut scratch) = (Rows::new(&block, layout, &self.options, false), Vec::new());
         while rows.advance() {
@@ -95,12 +96,15 @@ impl Reading for CsvReading {
                 for span in rows.spans[field..].iter().step_by(width).filter(|span| !span.is_null()) {
                     let cell = span.value(&block.text, &mut scratch);
                     used[field] |= !cell.trim_ascii().is_empty();
-                    if layout.is_sheet
-                        && span.is_quoted(&block.text)
-                        && is_respelled_number(cell)
-                        && self.options.decimal_mark.is_none()
-                    {
-                        guess.observe_text();
+                    if layout.is_sheet && !span.is_quoted(&block.text) {
+                        has_values[field] = true;
+                    } else if layout.is_sheet {
+                        has_words[field] |= is_null_word(cell)
+                            || cell.eq_ignore_ascii_case(b"true")
+                            || cell.eq_ignore_ascii_case(b"false");
+                        if is_respelled_number(cell) && self.options.decimal_mark.is_none() {
+                            guess.observe_text();
+                        }
                     }
                     guess.observe(cell, &conventions);
                     if guess.is_text() {
@@ -111,6 +115,10 @@ impl Reading for CsvReading {
         }
         (evidence.from_header, evidence.conventions) = (true, Some(conventions));
         for field in (0..width).filter(|&field| used[field]) {
+            // A sheet has its own booleans and empty cells, so among nothing but text cells such words are text.
+            if has_words[field] && !has_values[field] {
+                guesses[field].observe_text();
+            }
             let position = evidence.column(&layout.name(field))?;
             evidence.columns[position].guess.merge(&guesses[field]);
         }
@@ -180,13 +188,16 @@ impl Reading for CsvReading {
             details.push(("header", header));
         }
         let title = (head.title_lines > 0).then(|| format!("the title above line {}", head.title_lines + 1));
+        let doubt = head
+            .looks_like_data
+            .then(|| format!("line {} as the header; add --no-header if it is data", head.title_lines + 1));
         if head.dialect.padded || head.names.iter().any(String::is_empty) {
             details.push((ODD_LAYOUT, "spaces or separators that are not part of any value".into()));
         }
         // Only a look at every cell finds the text cells that would pass for numbers.
         Description {
             details,
-            skipped: title.into_iter().collect(),
+            skipped: title.into_iter().chain(doubt).collect(),
             unnamed: self.options.no_header,
             needs_survey: layout.is_sheet,
         }

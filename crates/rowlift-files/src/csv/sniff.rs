@@ -15,6 +15,8 @@ pub struct Head {
     /// The header as it is written, to recognise it when it comes again. Empty if there is none.
     pub header: Vec<u8>,
     pub has_crlf: bool,
+    /// Some of the header's names are numbers or dates.
+    pub looks_like_data: bool,
     pub data_start: usize,
     pub title_lines: u64,
 }
@@ -69,6 +71,17 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     let sample = |dialect| lines(&text[start..], whole, dialect);
     dialect.delimiter =
         stated.unwrap_or_else(|| choose_delimiter(usual, |delimiter| sample(Dialect { delimiter, ..dialect })));
+    // A comma may be given to say that there is one column. Another that never occurs was meant for the target.
+    if options.delimiter.is_some_and(|given| given != b',' && !text.contains(&given))
+        && format != Format::Xlsx
+        && usual_width(&sample(Dialect { delimiter: usual, ..dialect })).0 > 1
+    {
+        return Err(Error::new(format!(
+            "it has no {:?}, which --delimiter says separates its fields",
+            dialect.delimiter as char
+        ))
+        .fix("leave the flag out; --out-delimiter sets the target's separator"));
+    }
     let padded = sample(Dialect { padded: true, ..dialect });
     let width = usual_width(&padded).0;
     let mut full = padded.iter().filter(|line| line.cells.len() == width).peekable();
@@ -78,8 +91,15 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     let Some(first) =
         lines.iter().position(|line| line.extent() > 0).or((options.no_header && !lines.is_empty()).then_some(0))
     else {
-        let empty =
-            Head { dialect, names: Vec::new(), header: Vec::new(), has_crlf, data_start: text.len(), title_lines: 0 };
+        let empty = Head {
+            dialect,
+            names: Vec::new(),
+            header: Vec::new(),
+            has_crlf,
+            looks_like_data: false,
+            data_start: text.len(),
+            title_lines: 0,
+        };
         return Ok(whole.then_some(empty));
     };
     let automatic = options.skip.is_none() && !options.no_header;
@@ -94,7 +114,15 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     if options.no_header {
         let names = names::distinct(vec![String::new(); line.cells.len()]);
         let data_start = start + if names.len() == 1 { 0 } else { line.start };
-        return Ok(Some(Head { dialect, names, header: Vec::new(), has_crlf, data_start, title_lines }));
+        return Ok(Some(Head {
+            dialect,
+            names,
+            header: Vec::new(),
+            has_crlf,
+            looks_like_data: false,
+            data_start,
+            title_lines,
+        }));
     }
     let names = column_names(line, below)?;
     Ok(Some(Head {
@@ -102,6 +130,7 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
         names,
         header: text[start + line.start..start + line.end].to_vec(),
         has_crlf,
+        looks_like_data: automatic && !line.cells.iter().all(|cell| is_text(cell)),
         data_start: (start + line.next).min(text.len()),
         title_lines,
     }))
@@ -167,10 +196,14 @@ fn is_text(cell: &[u8]) -> bool {
 fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
     let width = usual_width(lines).0;
     let is_comment = |line: &Line| line.cells[0].starts_with(b"#") && line.cells.len() != width;
+    // A note may stand in any column.
+    let size = |line: &Line| {
+        if width > 2 && line.cells.iter().filter(|cell| !cell.is_empty()).count() == 1 { 1 } else { line.extent() }
+    };
     let candidates = lines.iter().enumerate().take(MAX_TITLE_ROWS).skip(1);
     for (position, line) in candidates.filter(|(_, line)| line.cells.len() == width && line.extent() > 1) {
         let (above, below) = (&lines[..position], &lines[position + 1..]);
-        let Some(widest) = above.iter().filter(|line| !is_comment(line)).map(Line::extent).max() else {
+        let Some(widest) = above.iter().filter(|line| !is_comment(line)).map(size).max() else {
             return Ok(position);
         };
         let after_gap = above[position - 1].extent() == 0;
@@ -180,13 +213,18 @@ fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
             cells.peek().is_some() && cells.all(|cell| !is_text(cell))
         };
         let looks_like_header = line.cells.iter().all(|cell| is_text(cell)) && (0..width).any(heads_values);
+        let names_are_words = !line.cells.iter().any(|cell| is_null_word(cell));
         // A title is one value, and details of an export are pairs with a gap below them.
         let is_certain = match widest {
             ..=1 if looks_like_header || (after_gap && is_text(&line.cells[0])) => true,
             // In a file of two columns, `name,` may be a header whose second name is missing.
             ..=1 if width == 2 && lines[0].cells.len() == 2 => break,
             ..=1 => false,
-            2 if after_gap && looks_like_header => line.extent() > 2,
+            2 if after_gap && looks_like_header => line.extent() > 2 && !could_be_table(above),
+            // A comment or a title that has the separator in its text.
+            2.. if position == 1 && looks_like_header && lines[0].padded && !line.padded && names_are_words => {
+                lines[0].cells[0].starts_with(b"# ")
+            }
             2 => continue,
             _ => break,
         };
@@ -202,6 +240,12 @@ fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
         .fix(format!("add --skip {} if it is the second, --skip 0 if it is the first{delimiter}", line.number)));
     }
     Ok(0)
+}
+
+/// Whether lines above a gap are too many, or too much alike, to be the details of an export.
+fn could_be_table(lines: &[Line]) -> bool {
+    let rows: Vec<&Line> = lines.iter().filter(|line| line.extent() == 2).skip(1).collect();
+    rows.len() > 8 || (rows.len() > 1 && (0..2).any(|column| rows.iter().all(|row| !is_text(&row.cells[column]))))
 }
 
 fn column_names(header: &Line, below: &[Line]) -> Result<Vec<String>> {

@@ -98,6 +98,12 @@ pub fn open_sink(
     } else {
         FileKind::of_path(path, options.kind).ok_or_else(|| FileKind::unknown(path, "--to"))?
     };
+    let is_binary =
+        kind.compression != Compression::None || matches!(kind.format, Format::Parquet | Format::Arrow | Format::Xlsx);
+    if is_binary && location.is_standard_stream() && std::io::stdout().is_terminal() {
+        return Err(Error::new(format!("{kind} is not text, and the output is a terminal"))
+            .fix("give a file as the target, or a pipe"));
+    }
     if is_split && !location.is_folder() {
         return Err(Error::new("--partition-by and --max-file-size write several files")
             .fix("give a folder as the target, with a slash at its end, and the format with --to"));

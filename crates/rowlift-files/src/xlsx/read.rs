@@ -171,7 +171,8 @@ fn write_ragged_rows(
             }
             ref value => write_cell(value, &mut text),
         }
-        if text.len() > limits::ROW_BYTES || written > limits::WORKBOOK_BYTES {
+        if text.len() > limits::ROW_BYTES || written + u64::from(row) * u64::from(extent.last) > limits::WORKBOOK_BYTES
+        {
             return Err(
                 Error::new(format!("row {}: the sheet's text is beyond the limits", row + 1)).fix("save it as CSV")
             );
@@ -183,6 +184,7 @@ fn write_ragged_rows(
 /// so that counting them gives the sheet's row numbers.
 fn pad_rows(mut rows: impl Read, extent: Extent, out: &mut dyn Write) -> Result<()> {
     let (mut prefix, mut next_row, mut text) = ([[0; 4]; 3], 0, Vec::new());
+    let empty_row = [&b",".repeat((extent.last - extent.first.unwrap_or(0)) as usize)[..], b"\r"].concat();
     while rows.read(&mut prefix.as_flattened_mut()[..1])? == 1 {
         rows.read_exact(&mut prefix.as_flattened_mut()[1..])?;
         let [row, last, length] = prefix.map(u32::from_le_bytes);
@@ -190,7 +192,10 @@ fn pad_rows(mut rows: impl Read, extent: Extent, out: &mut dyn Write) -> Result<
         rows.read_exact(&mut text)?;
         text.resize(text.len() + (extent.last - last) as usize, b',');
         text.push(b'\r');
-        out.write_all(&b"\r".repeat((row - next_row) as usize))?;
+        // Empty rows have the full width too, so that they are counted, or kept if the user asks.
+        for _ in next_row..row {
+            out.write_all(&empty_row)?;
+        }
         out.write_all(&text[extent.first.unwrap_or(0) as usize..])?;
         next_row = row + 1;
     }

@@ -93,6 +93,10 @@ fn rows_above_a_gap_are_data_unless_they_cannot_be() {
     reads("a.csv", noted, &[], &["name text, city text, column3 text", "ann|Rome|NULL", "carl|Bonn|check"]);
     refused("a.csv", "id,name\n\nA1,mug,4\nA2,cup,5\n", &["3 fields, 2 expected"]);
     refused("a.csv", "Report,Q1\n\nsku,qty\nA,1\n", &["could be the header", "--skip 2"]);
+    refused("a.csv", "Sales, March\nsku,qty\nA,1\n", &["could be the header", "--skip 1"]);
+    refused("a.csv", "id,qty\n1,5\n2,6\n\nx,y,z\n1,2,3\n4,5,6\n7,8,9\n", &["could be the header"]);
+    reads("a.csv", "# by a tool, v2\nid,qty\n1,5\n", &[], &["id int64, qty int64", "1|5"]);
+    assert!(Desk::new().put("a.csv", "ann,1\nbob,2\n").copy(&["a.csv", "a.db"]).stderr.contains("--no-header"));
     refused("a.csv", "tags\na;b\nc;d\n", &["could be the header", "--delimiter"]);
 }
 
@@ -170,6 +174,23 @@ fn a_workbook_keeps_text_as_text() {
     assert_eq!(desk.look(&["a.xlsx#data"]), expected);
     assert!(desk.look(&["a.xlsx", "--decimal-comma"])[1].contains("|1.125|"));
     desk.copy(&["a.jsonl", "a.xlsx#Other", "--mode", "replace"]).fails_with(&["would lose", "Data"]);
+}
+
+#[test]
+fn a_sheets_gaps_are_counted_and_its_words_stay_words() {
+    let desk = Desk::new();
+    desk.put("a.csv", "v,gap,n\nNA,,1\n,,\n5,,2\n");
+    desk.copy(&["a.csv", "a.xlsx", "--keep-empty-rows", "--type", "v=text"]).succeeds();
+    assert_eq!(desk.look(&["a.xlsx", "--keep-empty-rows"])[1..], ["NA|NULL|1", "NULL|NULL|NULL", "5|NULL|2"]);
+    assert_eq!(desk.summary(&["a.xlsx", "a.db"])["empty_rows"], 1);
+}
+
+#[test]
+fn the_targets_separator_has_a_flag_of_its_own() {
+    let desk = Desk::new();
+    desk.put("a.csv", "id,s\n1,a;b\n").put("b.csv", "id,s\n1,a\n");
+    assert_eq!(desk.copy(&["a.csv", "-", "--to", "csv", "--out-delimiter", ";"]).succeeds(), "id;s\n1;\"a;b\"\n");
+    desk.copy(&["b.csv", "c.csv", "--delimiter", ";"]).fails_with(&["--out-delimiter"]);
 }
 
 #[test]

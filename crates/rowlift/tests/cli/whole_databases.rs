@@ -112,3 +112,35 @@ fn a_parallel_read_sees_one_moment_while_rows_move() {
         assert_eq!(desk.look(&["out.db", "--query", "select count(*), sum(n) from t"])[1], "80000|0");
     }
 }
+
+#[test]
+fn an_application_schema_stays_usable() {
+    let (desk, source) = (Desk::new(), Database::new(Engine::MySql));
+    source.execute(
+        "create table users (id bigint unsigned auto_increment primary key, mail varchar(50) unique);
+         insert into users values (9, 'Ann@x'), (10, 'bob@x'); create table wide (n bigint unsigned); insert into wide values (18000000000000000001);
+         create table notes (mail varchar(50), foreign key (mail) references users (mail))",
+    );
+    let [sqlite, mariadb, postgres] = [Engine::Sqlite, Engine::MariaDb, Engine::Postgres].map(Database::new);
+    assert!(
+        desk.summary(&[&source.table("users"), &sqlite.url()])["left_out"]
+            .to_string()
+            .contains("case-blind comparison of mail")
+    );
+    desk.copy(&[&source.table("wide"), &sqlite.url()]).succeeds();
+    assert_eq!(sqlite.value("select n from wide"), "18000000000000000001");
+    for target in [&mariadb, &postgres] {
+        desk.copy(&[&source.url(), &target.url()]).succeeds();
+    }
+    for target in [&sqlite, &mariadb, &postgres] {
+        assert_eq!(target.value("insert into users (mail) values ('new'); select max(id) from users"), "11");
+    }
+    assert_eq!(mariadb.value("select id from users where mail = 'ann@x'"), "9");
+    source.execute("insert into notes values ('ANN@X')");
+    desk.copy(&[&source.url(), "orphans.db"]).fails_with(&["ANN@X", "--no-indexes"]);
+
+    postgres
+        .execute("create schema app; create table app.t (id uuid default gen_random_uuid(), tags text[] default '{}')");
+    assert!(desk.copy(&[&postgres.table("app.t"), &postgres.table("app.u")]).stderr.contains("#app.u"));
+    assert_eq!(postgres.lines("insert into app.u default values returning id is not null, tags"), ["t|{}"]);
+}
