@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use rowlift_core::values::json::{JsonSpeller, write_string};
 use rowlift_core::values::number::Number;
@@ -17,18 +17,34 @@ use crate::write::text::RowEncoding;
 use crate::{FileOptions, limits};
 
 pub fn documents_as_json(input: &Input, options: &FileOptions) -> Result<Input> {
-    let lines = BufReader::new(input.text(options.encoding.as_deref(), Default::default())?).split(b'\n');
+    let mut text = BufReader::new(input.text(options.encoding.as_deref(), Default::default())?);
     input.rewritten(|out| {
         // The parser takes characters and has no way to hear of a failed read.
-        let mut failure = None;
-        let decode = |line: std::io::Result<Vec<u8>>| {
-            interrupt::check()?;
-            String::from_utf8(line?).map_err(|_| Error::new("the text is not valid UTF-8").fix(ENCODING_FIX))
-        };
-        let lines = lines.map_while(|line| decode(line).map_err(|error| failure = Some(error)).ok());
-        let outcome = rewrite(lines.flat_map(|line| line.chars().chain(['\n']).collect::<Vec<_>>()), out);
+        let (mut failure, mut line, mut position) = (None, String::new(), 0);
+        let characters = std::iter::from_fn(|| {
+            if position == line.len() {
+                (line, position) = (read_line(&mut text).map_err(|error| failure = Some(error)).ok()?, 0);
+            }
+            line[position..].chars().next().inspect(|character| position += character.len_utf8())
+        });
+        let outcome = rewrite(characters.fuse(), out);
         failure.map_or(outcome, Err)
     })
+}
+
+fn too_long() -> Error {
+    Error::new(format!("a row is longer than the limit of {} MB", limits::ROW_BYTES >> 20))
+        .fix("look for a quote that is never closed, or aliases that multiply")
+}
+
+/// Empty at the end.
+fn read_line(text: &mut impl BufRead) -> Result<String> {
+    interrupt::check()?;
+    let mut line = Vec::new();
+    if text.take(limits::ROW_BYTES as u64).read_until(b'\n', &mut line)? == limits::ROW_BYTES {
+        return Err(too_long());
+    }
+    String::from_utf8(line).map_err(|_| Error::new("the text is not valid UTF-8").fix(ENCODING_FIX))
 }
 
 fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> {
@@ -142,7 +158,7 @@ impl Rewriter<'_> {
             self.anchors.insert(anchor, self.row[start..].to_vec());
         }
         if self.row.len().max(self.aliased) > limits::ROW_BYTES {
-            return Err(Error::new(format!("the row is longer than the limit of {} MB", limits::ROW_BYTES >> 20)));
+            return Err(too_long());
         }
         if self.open.is_empty() {
             // An empty document is no row.

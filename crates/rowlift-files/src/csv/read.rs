@@ -323,7 +323,7 @@ impl<'b> Rows<'b> {
         let keeps_blank = cells.len() == width && (width == 1 || self.options.keep_empty_rows);
         const OLD_END_OF_FILE: &[u8] = b"\x1a";
         if self.text[row.start..] == *OLD_END_OF_FILE
-            || (!keeps_blank && cells.iter().all(|span| is_blank(*span, self.text)))
+            || (!keeps_blank && row.fault.is_none() && cells.iter().all(|span| is_blank(*span, self.text)))
         {
             self.skipped.empty_rows += (cells.len() == width && width > 1) as u64;
         } else if self.repeats_header(row) {
@@ -357,6 +357,9 @@ impl<'b> Rows<'b> {
                 "text follows a closing quote".into(),
                 "write a quote inside a quoted cell as two (\"\"); if quotes are ordinary characters, add --no-quotes",
             ),
+            Some(Fault::TooManyFields) => {
+                (format!("over {} fields, {width} expected", limits::COLUMNS), "check the line ends")
+            }
             None if fields != width => (
                 format!("{fields} {}, {width} expected", if fields == 1 { "field" } else { "fields" }),
                 "look for a separator that lacks quotes, or a file that is cut off; --delimiter and --skip override \

@@ -3,7 +3,7 @@
 use rowlift_core::values::{Conventions, Guess, is_null_word};
 use rowlift_core::{Error, Result, names};
 
-use super::tokenizer::{Dialect, Tokenizer};
+use super::tokenizer::{Dialect, Fault, Tokenizer};
 use crate::read::blocks::Boundaries;
 use crate::read::transcode::ENCODING_FIX;
 use crate::{FileOptions, Format, limits};
@@ -145,10 +145,12 @@ fn lines(text: &[u8], whole: bool, dialect: Dialect) -> Vec<Line> {
     {
         let pads = memchr::memmem::find_iter(&text[row.start..row.end], &[dialect.delimiter, b' ']).count();
         let padded = pads + 1 >= spans.len();
-        let cells = spans.drain(..).take(limits::COLUMNS + 1).map(|span| span.value(text, &mut scratch).to_vec());
+        let mut cells: Vec<_> = spans.drain(..).map(|span| span.value(text, &mut scratch).to_vec()).collect();
+        if row.fault == Some(Fault::TooManyFields) {
+            cells = vec![b"?".to_vec(); limits::COLUMNS + 1];
+        }
         let (next, sound) = (tokenizer.position, row.fault.is_none());
-        let line =
-            Line { cells: cells.collect(), start: row.start, end: row.end, next, number: row.line, sound, padded };
+        let line = Line { cells, start: row.start, end: row.end, next, number: row.line, sound, padded };
         filled += (line.extent() > 0) as usize;
         // One blank line says as much as many.
         if line.extent() > 0 || lines.last().is_none_or(|last: &Line| last.extent() > 0) {

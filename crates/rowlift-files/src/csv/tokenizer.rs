@@ -2,6 +2,7 @@
 
 use wide::u8x16;
 
+use crate::limits;
 use crate::read::blocks::Boundaries;
 
 #[derive(Clone, Copy, Debug)]
@@ -161,6 +162,8 @@ impl Span {
 pub enum Fault {
     UnclosedQuote,
     TextAfterQuote,
+    /// Not all of its cells are listed.
+    TooManyFields,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -204,6 +207,11 @@ impl<'t> Tokenizer<'t> {
         let mut row = Row { start: self.position, end: text.len(), line: self.line, fault: None };
         let mut start = self.position;
         loop {
+            // Looking only when the list would grow keeps this check off the usual path.
+            if spans.len() == spans.capacity() && spans.len() - first_span > limits::COLUMNS {
+                spans.truncate(first_span + 1);
+                row.fault = Some(Fault::TooManyFields);
+            }
             let Some(mut end) = self.specials.next() else {
                 spans.push(Span::new(start, text.len()));
                 break;

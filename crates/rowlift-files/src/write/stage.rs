@@ -160,7 +160,8 @@ impl<'t, E: Encoder> FileStage<'t, E> {
         options: &WriteOptions,
         max_file_bytes: Option<u64>,
     ) -> Self {
-        let queue_bytes = options.buffer_bytes / 8;
+        // Room for each worker to run one batch ahead is all that helps.
+        let queue_bytes = (options.buffer_bytes / 8).min(options.jobs * (3 << 20));
         let files = InOrder::new(Files { open: BTreeMap::new(), receipt: Receipt::default() }, queue_bytes);
         let ample = (routing.file_columns.len() * GROUP_BYTES_PER_COLUMN).clamp(GROUP_BYTES.0, GROUP_BYTES.1);
         Self {

@@ -125,6 +125,13 @@ fn input_past_a_limit_is_refused() {
         &["line 12", "limit of 64 MB"],
     );
     refused("a.csv", format!("{0}a\n{0}1\n", "a,".repeat(20_000)), &["20000 columns"]);
+    let separators = ",".repeat(100_000);
+    refused("a.csv", format!("{separators}a\n1\n"), &["20000 columns"]);
+    refused(
+        "a.csv",
+        format!("a,b\n{}{separators}x{separators}\n", "1,2\n".repeat(9)),
+        &["line 11", "over 20000 fields"],
+    );
     refused("a.jsonl", format!("{{\"a\":{}1{}}}", "[".repeat(300), "]".repeat(300)), &["200 deep"]);
     let doubling: String = (1..40).map(|n| format!("k{n}: &k{n} [*k{0}, *k{0}]\n", n - 1)).collect();
     refused("a.yaml", format!("k0: &k0 text\n{doubling}"), &["limit"]);
