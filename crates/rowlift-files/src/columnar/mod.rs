@@ -1,6 +1,7 @@
 //! Parquet and Arrow IPC, the formats that state their own types.
 
 mod arrow_types;
+mod contain;
 mod flat;
 mod int96;
 mod nested;

@@ -15,6 +15,7 @@ use rowlift_core::{
 };
 
 use super::arrow_types::{into_storage, type_of};
+use super::contain::contained;
 use super::{int96, nested, parquet_error};
 use crate::read::input::{Input, Inputs};
 use crate::{Format, limits};
@@ -56,7 +57,7 @@ impl ColumnarSource {
                 let groups = footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64);
                 (footer.schema().clone(), Some(groups.collect()))
             } else {
-                (open_arrow(input)?.schema(), None)
+                (contained(&input.label, || open_arrow(input))?.schema(), None)
             };
             files.push(FileShape {
                 columns: unite(&mut table, &schema).at(&input.label)?,
@@ -106,7 +107,7 @@ fn read_footer(input: &Input, in_microseconds: &OnceLock<bool>) -> Result<ArrowR
             ArrowReaderMetadata::load(&input.open_file()?, ArrowReaderOptions::new()).map_err(parquet_error)?;
         int96::in_exact_unit(footer, input, in_microseconds)
     };
-    read().at(&input.label).map_err(unreadable)
+    contained(&input.label, || read().at(&input.label).map_err(unreadable))
 }
 
 fn open_arrow(input: &Input) -> Result<Box<dyn RecordBatchReader + Send>> {
@@ -196,18 +197,25 @@ impl Source for ColumnarSource {
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let file = self.inputs.position(part)?;
         let input = &self.inputs.all[file];
-        let (reader, mut rows_before) = match (&part.range, &self.files[file].groups) {
+        let (mut reader, mut rows_before) = match (&part.range, &self.files[file].groups) {
             (Some(range), Some(groups)) => {
                 let group = range.start as usize;
-                (self.open_group(file, group).at(&input.label)?, groups.iter().take(group).sum::<u64>())
+                (
+                    contained(&input.label, || self.open_group(file, group).at(&input.label))?,
+                    groups.iter().take(group).sum::<u64>(),
+                )
             }
-            _ => (open_arrow(input)?, 0),
+            _ => (contained(&input.label, || open_arrow(input))?, 0),
         };
         let chunk_bytes = self.chunk_bytes;
-        let pieces = reader.flat_map(move |rows| match rows {
-            Ok(rows) => pieces(&rows, chunk_bytes).map(Ok).collect(),
-            Err(error) => vec![Err(unreadable(Error::from(error).at(&input.label)))],
-        });
+        let mut next = move || reader.next().transpose().at(&input.label).map_err(unreadable);
+        let pieces =
+            std::iter::from_fn(move || contained(&input.label, &mut next).transpose()).flat_map(
+                move |rows| match rows {
+                    Ok(rows) => pieces(&rows, chunk_bytes).map(Ok).collect(),
+                    Err(error) => vec![Err(error)],
+                },
+            );
         Ok(Box::new(pieces.map(move |rows| {
             let rows = rows?;
             let places = Places::rows(input.label.clone(), rows_before + 1);

@@ -198,3 +198,14 @@ fn damaged_files_give_errors_and_never_crashes() {
         }
     }
 }
+
+#[test]
+fn an_arrow_file_whose_buffers_lie_outside_it_is_called_damaged() {
+    let desk = Desk::new();
+    desk.put("in.csv", "a\n1\n2\n3\n").copy(&["in.csv", "t.arrow"]).succeeds();
+    let mut bytes = std::fs::read(desk.path("t.arrow")).unwrap();
+    // The only place that has this number is the stated length of the three values.
+    let length = bytes.windows(8).position(|word| word == 24u64.to_le_bytes()).unwrap();
+    bytes[length + 1] = 0x40;
+    desk.put("t.arrow", bytes).copy(&["t.arrow", "out.csv"]).fails_with(&["t.arrow", "damaged"]);
+}
