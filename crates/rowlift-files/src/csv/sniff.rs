@@ -227,6 +227,14 @@ fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
             2.. if position == 1 && looks_like_header && lines[0].padded && !line.padded && names_are_words => {
                 lines[0].cells[0].starts_with(b"# ")
             }
+            // Names of groups, each above several columns.
+            2.. if position == 1
+                && looks_like_header
+                && names_are_words
+                && lines[0].cells.iter().filter(|cell| cell.is_empty()).count() > 1 =>
+            {
+                false
+            }
             2 => continue,
             _ => break,
         };

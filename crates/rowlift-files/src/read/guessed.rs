@@ -210,7 +210,9 @@ impl<R: Reading> GuessedSource<R> {
     }
 
     fn table_with(&self, column: impl Fn(usize, &Seen) -> Column) -> Table {
-        let Description { skipped, unnamed, .. } = self.reading.describe(&self.first);
+        let Description { mut skipped, unnamed, .. } = self.reading.describe(&self.first);
+        skipped.extend(self.inputs.all.iter().flat_map(|input| input.skipped.clone()));
+        skipped.dedup();
         let columns = self.settled.evidence.columns.iter().enumerate().map(|(index, seen)| column(index, seen));
         Table { skipped, unnamed, ..Table::new(self.name.clone(), columns.collect()) }
     }

@@ -21,6 +21,8 @@ pub struct Input {
     pub sheet: Option<String>,
     /// The folders between the endpoint and the file, which may name partitions.
     pub folders: Vec<String>,
+    /// Content that is not read, such as other sheets.
+    pub skipped: Vec<String>,
     origin: Origin,
     /// The user's file, which stays the same when the input is rewritten.
     stored_at: Option<PathBuf>,
@@ -51,6 +53,7 @@ impl Input {
             size: Some(metadata.len()),
             sheet,
             folders: folders.map(|name| name.to_string_lossy().into_owned()).collect(),
+            skipped: Vec::new(),
             origin: Origin::File(path.into()),
             stored_at: Some(path.into()),
         })
@@ -78,6 +81,7 @@ impl Input {
             size: None,
             sheet: None,
             folders: Vec::new(),
+            skipped: Vec::new(),
             origin: Origin::Spool(spool),
             stored_at: None,
         })

@@ -71,37 +71,45 @@ pub fn all_sheets(path: &Path) -> Result<Vec<String>> {
     Ok(open_path(path)?.sheet_names())
 }
 
-/// The named sheet, else the only visible one that has cells.
-fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String> {
+/// The named sheet, else the first visible one with cells, provided that the others are small. Also returns the others.
+fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<(String, Vec<String>)> {
+    const ENOUGH_CELLS: usize = 1000;
     let all = workbook.sheet_names();
     if let Some(wanted) = wanted {
         let missing =
             || Error::new(format!("there is no sheet {wanted:?}")).fix(format!("choose from {}", names::listed(&all)));
-        return names::pair(&[wanted], &all)[0].map(|position| all[position].clone()).ok_or_else(missing);
+        return names::pair(&[wanted], &all)[0].map(|position| (all[position].clone(), Vec::new())).ok_or_else(missing);
     }
-    let mut filled = Vec::new();
+    let (mut filled, mut sizes) = (Vec::new(), Vec::new());
     for sheet in visible(workbook) {
-        let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(damaged)?;
-        while let Some(cell) = cells.next_cell().map_err(damaged)? {
-            if *cell.get_value() != DataRef::Empty {
-                filled.push(sheet);
-                break;
-            }
+        let (mut cells, mut size) = (workbook.worksheet_cells_reader(&sheet).map_err(damaged)?, 0);
+        while size < ENOUGH_CELLS
+            && let Some(cell) = cells.next_cell().map_err(damaged)?
+        {
+            size += (*cell.get_value() != DataRef::Empty) as usize;
+        }
+        if size > 0 {
+            filled.push(sheet);
+            sizes.push(size);
         }
     }
-    if filled.len() > 1 {
+    if sizes.iter().skip(1).any(|&size| size >= sizes[0]) {
         return Err(Error::new(format!("several sheets hold data: {}", names::listed(&filled)))
             .fix(format!("name one, as in 'book.xlsx#{}', or all with 'book.xlsx#*'", filled[0])));
     }
-    filled.pop().or(visible(workbook).into_iter().next()).ok_or_else(|| damaged("it has no visible worksheet"))
+    let others = filled.split_off(filled.len().min(1));
+    let first = filled.pop().or(visible(workbook).into_iter().next());
+    Ok((first.ok_or_else(|| damaged("it has no visible worksheet"))?, others))
 }
 
 pub fn sheet_as_csv(input: &Input, options: &FileOptions) -> Result<Input> {
     let (seekable, _temporary) = input.clone().made_seekable()?;
     let file = seekable.open_file()?;
-    input.rewritten(|out| {
+    let mut skipped = Vec::new();
+    let mut rewritten = input.rewritten(|out| {
         let mut workbook = open(file)?;
-        let sheet = choose_sheet(&mut workbook, input.sheet.as_deref())?;
+        let (sheet, others) = choose_sheet(&mut workbook, input.sheet.as_deref())?;
+        skipped.extend(others.iter().map(|other| format!("sheet {other}")));
         // A sheet's stated dimensions are often wrong, and a late row may be wider than the first.
         let mut columns = Extent::default();
         let mut rows = io::BufWriter::new(tempfile::tempfile()?);
@@ -109,7 +117,9 @@ pub fn sheet_as_csv(input: &Input, options: &FileOptions) -> Result<Input> {
         let mut rows = rows.into_inner().map_err(|error| error.into_error())?;
         io::Seek::rewind(&mut rows)?;
         pad_rows(BufReader::new(rows), columns, out)
-    })
+    })?;
+    rewritten.skipped = skipped;
+    Ok(rewritten)
 }
 
 /// The columns that hold any value.

@@ -97,6 +97,7 @@ fn rows_above_a_gap_are_data_unless_they_cannot_be() {
     refused("a.csv", "id,qty\n1,5\n2,6\n\nx,y,z\n1,2,3\n4,5,6\n7,8,9\n", &["could be the header"]);
     reads("a.csv", "# by a tool, v2\nid,qty\n1,5\n", &[], &["id int64, qty int64", "1|5"]);
     assert!(Desk::new().put("a.csv", "ann,1\nbob,2\n").copy(&["a.csv", "a.db"]).stderr.contains("--no-header"));
+    refused("a.csv", "Item,,Sales,\nsku,name,qty,sum\nA,mug,1,4\n", &["could be the header", "--skip 1"]);
     refused("a.csv", "tags\na;b\nc;d\n", &["could be the header", "--delimiter"]);
 }
 
@@ -210,4 +211,17 @@ fn a_load_that_is_wholly_wrong_stops_despite_rejects() {
         1500
     );
     desk.copy(&["a.csv", "b.db", "--rejects", "./a.csv"]).fails_with(&["overwrite"]);
+}
+
+#[test]
+fn a_sheet_of_notes_is_passed_over_and_a_second_table_is_asked_about() {
+    let (desk, mut workbook) = (Desk::new(), rust_xlsxwriter::Workbook::new());
+    workbook.add_worksheet().write_row_matrix(0, 0, [["a", "b"], ["x", "y"]]).unwrap();
+    workbook.add_worksheet().set_name("Notes").unwrap().write(0, 0, "checked").unwrap();
+    workbook.save(desk.path("a.xlsx")).unwrap();
+    assert_eq!(desk.summary(&["a.xlsx", "a.csv"])["left_out"][0], "a: sheet Notes");
+    workbook.add_worksheet().write_row_matrix(0, 0, [["c", "d"], ["z", "w"]]).unwrap();
+    workbook.save(desk.path("b.xlsx")).unwrap();
+    desk.copy(&["b.xlsx", "b.csv"]).fails_with(&["several sheets", "#*"]);
+    assert_eq!(desk.summary(&["b.xlsx#Sheet*", "b.db"])["inserted"], 2);
 }
