@@ -166,7 +166,7 @@ fn common_type(a: &Type, b: &Type) -> Type {
 
 impl Source for ColumnarSource {
     fn table(&self) -> Table {
-        self.table.clone()
+        Table { skipped: self.inputs.skipped(), ..self.table.clone() }
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {

@@ -295,6 +295,7 @@ impl<'b> Rows<'b> {
             let (start, end) = spans[before].bounds();
             let plainly_data = spans.len() - before == width
                 && row.fault.is_none()
+                && !(row.spans_lines && self.doubts_quotes())
                 && self.is_utf8
                 && matches!(self.text.get(start..end), Some([b'!'..0xEF, ..]))
                 && self.text[row.start..row.end] != *self.head.header;
@@ -346,6 +347,21 @@ impl<'b> Rows<'b> {
         self.head.names.len() > 1 && line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line) == self.head.header
     }
 
+    /// Tab-separated files often have no quoting. Stating the delimiter says that this one has.
+    fn doubts_quotes(&self) -> bool {
+        self.head.dialect.delimiter == b'\t' && self.options.delimiter.is_none()
+    }
+
+    /// Whether each line within the row would be a whole row if quotes were ordinary characters.
+    fn could_be_many_rows(&self, row: Row) -> bool {
+        let width = self.head.names.len() as u64;
+        let mut lines = self.text[row.start..row.end].split(|&byte| byte == self.head.dialect.line_end);
+        row.spans_lines
+            && width > 1
+            && self.doubts_quotes()
+            && lines.all(|line| blocks::count(b'\t', line) + 1 == width)
+    }
+
     fn fault(&self, row: Row, fields: usize) -> Option<(String, &'static str)> {
         let width = self.head.names.len();
         Some(match row.fault {
@@ -360,6 +376,10 @@ impl<'b> Rows<'b> {
             Some(Fault::TooManyFields) => {
                 (format!("over {} fields, {width} expected", limits::COLUMNS), "check the line ends")
             }
+            None if self.could_be_many_rows(row) => (
+                "quotes join lines that could each be a row".into(),
+                "add --no-quotes if they are ordinary characters, or --delimiter tab if they do enclose a cell",
+            ),
             None if fields != width => (
                 format!("{fields} {}, {width} expected", if fields == 1 { "field" } else { "fields" }),
                 "look for a separator that lacks quotes, or a file that is cut off; --delimiter and --skip override \

@@ -173,6 +173,8 @@ pub struct Row {
     pub end: usize,
     /// Lines before this one in the text.
     pub line: u64,
+    /// A quoted cell has a line end.
+    pub spans_lines: bool,
     pub fault: Option<Fault>,
 }
 
@@ -204,7 +206,7 @@ impl<'t> Tokenizer<'t> {
             return None;
         }
         let (text, delimiter, first_span) = (self.text, self.dialect.delimiter, spans.len());
-        let mut row = Row { start: self.position, end: text.len(), line: self.line, fault: None };
+        let mut row = Row { start: self.position, end: text.len(), line: self.line, spans_lines: false, fault: None };
         let mut start = self.position;
         loop {
             // Looking only when the list would grow keeps this check off the usual path.
@@ -235,6 +237,7 @@ impl<'t> Tokenizer<'t> {
             row.end = end;
             break;
         }
+        row.spans_lines = self.line > row.line;
         self.end_line(row.end);
         if self.dialect.padded {
             let is_padding = |span: &Span| text.get(span.start as usize) == Some(&b' ') && !span.is_quoted(text);

@@ -211,8 +211,7 @@ impl<R: Reading> GuessedSource<R> {
 
     fn table_with(&self, column: impl Fn(usize, &Seen) -> Column) -> Table {
         let Description { mut skipped, unnamed, .. } = self.reading.describe(&self.first);
-        skipped.extend(self.inputs.all.iter().flat_map(|input| input.skipped.clone()));
-        skipped.dedup();
+        skipped.extend(self.inputs.skipped());
         let columns = self.settled.evidence.columns.iter().enumerate().map(|(index, seen)| column(index, seen));
         Table { skipped, unnamed, ..Table::new(self.name.clone(), columns.collect()) }
     }

@@ -155,6 +155,12 @@ impl Inputs {
         self.positions.get(part.object.as_str()).copied().ok_or_else(|| Error::new(format!("{} is gone", part.object)))
     }
 
+    pub fn skipped(&self) -> Vec<String> {
+        let mut all: Vec<String> = self.all.iter().flat_map(|input| input.skipped.clone()).collect();
+        all.dedup();
+        all
+    }
+
     pub fn size(&self) -> Option<u64> {
         self.all.iter().map(|input| input.size).sum()
     }

@@ -19,6 +19,7 @@ pub struct Listing {
 
 pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
     let mut listing = Listing { name: table_name(&locations[0]), inputs: Vec::new(), partitions: Vec::new() };
+    let mut unlisted = Vec::new();
     let (mut seen, target) = (HashSet::new(), options.target.as_ref().and_then(|target| target.canonicalize().ok()));
     for location in locations {
         if location.is_standard_stream() {
@@ -35,7 +36,11 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
                 let files = match manifest {
                     Some(manifest) => {
                         listing.partitions = manifest.partitions;
-                        manifest.files.iter().map(|entry| path.join(&entry.path)).collect()
+                        let listed: Vec<PathBuf> = manifest.files.iter().map(|entry| path.join(&entry.path)).collect();
+                        let known: HashSet<&PathBuf> = listed.iter().collect();
+                        let others = data_files(&path, None)?.into_iter().filter(|file| !known.contains(file));
+                        unlisted.extend(others.map(|file| file.display().to_string()));
+                        listed
                     }
                     None => data_files(&path, options.kind)?,
                 };
@@ -57,6 +62,9 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
     if listing.inputs.is_empty() {
         return Err(Error::new(format!("{} holds no file of a known format", locations[0].path.display()))
             .fix("check the path, or name the files' format with --from"));
+    }
+    if !unlisted.is_empty() {
+        listing.inputs[0].skipped.push(format!("files that the manifest does not list: {}", names::listed(&unlisted)));
     }
     Ok(listing)
 }

@@ -118,7 +118,7 @@ pub fn sheet_as_csv(input: &Input, options: &FileOptions) -> Result<Input> {
         io::Seek::rewind(&mut rows)?;
         pad_rows(BufReader::new(rows), columns, out)
     })?;
-    rewritten.skipped = skipped;
+    rewritten.skipped.extend(skipped);
     Ok(rewritten)
 }
 

@@ -96,6 +96,8 @@ fn partitions_come_back_with_their_values_and_only_listed_files_are_deleted() {
     desk.put("a.csv", "zip,n,v\n9,9,z\n").copy(&partitioned).succeeds();
     let files = files_below(&desk.path("out"));
     assert!(files.len() == 3 && files[1] == "mine.txt" && files[2].starts_with("zip=9/n=9/part-"), "{files:?}");
+    desk.put("out/stray.csv", "v\nq\n");
+    assert!(desk.summary(&["out", "back.csv"])["left_out"].to_string().contains("stray.csv"));
 }
 
 #[test]

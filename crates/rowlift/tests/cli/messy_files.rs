@@ -105,6 +105,9 @@ fn rows_above_a_gap_are_data_unless_they_cannot_be() {
 fn what_is_broken_or_ambiguous_is_named() {
     refused("a.csv", "sku,label,cost\nA1,mug,4\nA2,cup,large,6\n", &["a.csv, line 3", "4 fields, 3 expected"]);
     refused("a.csv", "a,b\n\"1\n1\",2\n3", &["line 4", "1 field, 2 expected", "cut off"]);
+    let inches = "a\tb\n\"5 inch\t2\n6\"\t3\n";
+    refused("a.tsv", inches, &["line 2", "--no-quotes"]);
+    reads("a.tsv", inches, &["--delimiter", "tab"], &["a text, b int64", "5 inch\t2\n6|3"]);
     refused("a.csv", "a,b\n1,\"open\n2,x\n", &["line 2", "never closed"]);
     refused("a.csv", b"a,b\n1,S\xFCd\n", &["line 2", "--encoding"]);
     refused("a.csv", "d\n03/04/2024\n", &["column d", "--date-format"]);
