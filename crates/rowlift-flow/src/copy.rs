@@ -69,7 +69,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
         match error.kind() {
             _ if !can_repeat => return Err(error),
             ErrorKind::Misguess if !thorough => thorough = true,
-            ErrorKind::Raced if races.next().is_some() => {}
+            ErrorKind::Raced if races.next().is_some() => wait(interrupt::POLL)?,
             kind if kind == ErrorKind::Transient || is_recovering => {
                 let pause = pauses
                     .next()

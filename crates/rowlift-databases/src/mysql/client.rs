@@ -356,6 +356,8 @@ fn checked(packet: Vec<u8>) -> Result<Vec<u8>> {
         1205 => plain.fix("another session holds a lock on the table; run again when it has finished"),
         1118 => Error::new("a row is larger than the 8 KB that InnoDB keeps within a page")
             .fix("copy fewer text columns into one table"),
+        // The catalog passes over a table that another process is renaming, so only this tells of the race for sure.
+        1050 => plain.with_kind(ErrorKind::Raced),
         1792 => plain.fix("a source is only read"),
         3159 => plain.fix("add ?tls=verify or ?tls=insecure to the URL"),
         1053 | 1213 | 1927 | 4031 => plain.with_kind(ErrorKind::Transient),

@@ -138,7 +138,7 @@ impl Dialect for MySql {
         };
         match question {
             Question::Relations | Question::TakenNames => format!(
-                "SELECT t.table_name, CASE WHEN t.table_type LIKE '%VIEW' THEN 'view' WHEN e.transactions = 'YES' THEN 'table' ELSE 'untransacted' END
+                "SELECT t.table_name, CASE WHEN t.table_type LIKE '%VIEW' THEN 'view' WHEN e.transactions = 'NO' THEN 'untransacted' ELSE 'table' END
                  FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine
                  WHERE t.table_schema = {schema} AND t.table_type <> 'SEQUENCE'"
             ),

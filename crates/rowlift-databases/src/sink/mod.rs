@@ -265,6 +265,11 @@ impl Sink for DatabaseSink {
         let mut described =
             catalog::describe(&mut *self.session, &self.schema, &found).at(&self.connection)?.into_iter();
         self.existing = pairs.iter().map(|pair| pair.and_then(|_| described.next())).collect();
+        if let Some(found) = self.existing.iter().flatten().find(|found| found.table.columns.is_empty()) {
+            // A catalog may show none while another process is changing the table.
+            return Err(Error::of(ErrorKind::Raced, "the table shows no columns")
+                .at(self.connection.table_label(&found.table.name)));
+        }
         Ok(self.existing.iter().map(|found| Some(found.as_ref()?.table.clone())).collect())
     }
 
