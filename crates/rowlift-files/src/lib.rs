@@ -16,7 +16,7 @@ mod yaml;
 pub use format::{FileKind, Format};
 pub use options::{FileOptions, Location};
 pub use read::{open_each, open_source};
-pub use table_display::draw_table;
+pub use table_display::{draw_table, printable};
 pub use write::{open_sink, spoil_stdout};
 
 /// What a failed command writes last to a pipe. No format parses it, and the next Rowlift command knows it.

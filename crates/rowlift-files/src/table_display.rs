@@ -21,10 +21,13 @@ pub fn draw_table(header: &[String], rows: &[Row]) -> String {
 /// Each column's width, and whether it is aligned to the right.
 struct Layout(Vec<(usize, bool)>);
 
-/// Data must not be able to move the cursor or recolour the terminal.
+/// Spells out control characters, since data must not be able to move the cursor or recolour the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().collect() } else { c.to_string() }).collect()
+}
+
 fn shown(cell: Option<&str>) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_debug().collect() } else { c.to_string() };
-    cell.map_or("NULL".into(), |text| text.chars().map(escape).collect())
+    cell.map_or("NULL".into(), printable)
 }
 
 impl Layout {

@@ -190,7 +190,6 @@ impl Attempt<'_> {
             position,
             sampled,
             conversion: Conversion::new(&settled.table.columns[position].ty, column),
-            target: column.clone(),
         };
         let transfer = Transfer {
             source,

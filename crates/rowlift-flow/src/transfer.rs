@@ -4,8 +4,7 @@ use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::Conversion;
 use rowlift_core::{
-    Batch, Checkpoint, Chunk, Column, Error, ErrorKind, Misfit, Result, Skipped, Source, Stage, StageWriter, Table,
-    interrupt,
+    Batch, Checkpoint, Chunk, Error, ErrorKind, Misfit, Result, Skipped, Source, Stage, StageWriter, Table, interrupt,
 };
 
 use crate::rejects::{Fault, Rejects};
@@ -17,7 +16,7 @@ pub struct Channel {
     /// In the source.
     pub position: usize,
     pub conversion: Conversion,
-    pub target: Column,
+
     /// The target's type was chosen from a sample, so a value that does not fit calls for a wider one.
     pub sampled: bool,
 }
@@ -194,7 +193,7 @@ impl Transfer<'_> {
     fn fault(&self, batch: &Batch, misfit: &Misfit) -> Fault {
         let column = misfit.cell.as_ref().map(|(position, _)| {
             let channel = self.channels.iter().find(|channel| channel.position == *position);
-            channel.map_or(&self.table.columns[*position], |channel| &channel.target)
+            channel.map_or(&self.table.columns[*position], |channel| channel.conversion.target())
         });
         Fault::new(self.table, batch, misfit, column)
     }

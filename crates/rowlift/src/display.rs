@@ -4,7 +4,7 @@ use std::io::Write;
 
 use indicatif::HumanCount;
 use rowlift_core::Error;
-use rowlift_files::draw_table;
+use rowlift_files::{draw_table, printable};
 use rowlift_flow::{Inspection, Summary};
 
 /// Writes to standard error. If nobody reads that, there is nobody to tell.
@@ -14,8 +14,7 @@ pub fn tell(text: &str) {
 
 /// Names and values come from data, which must not be able to steer the terminal.
 pub fn line(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_debug().collect() } else { c.to_string() };
-    text.chars().map(escape).chain(["\n".into()]).collect()
+    printable(text) + "\n"
 }
 
 pub fn error(error: &Error) -> String {

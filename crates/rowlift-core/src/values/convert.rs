@@ -20,6 +20,10 @@ impl Conversion {
         Self { from: from.clone(), to: to.clone() }
     }
 
+    pub fn target(&self) -> &Column {
+        &self.to
+    }
+
     /// Converts the column at `position` of a batch. Each cell that does not fit adds a misfit.
     pub fn apply(&self, array: &ArrayRef, position: usize, misfits: &mut Vec<Misfit>) -> Result<ArrayRef> {
         let converted = if self.from == self.to.ty {
