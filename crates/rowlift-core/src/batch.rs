@@ -1,7 +1,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow_schema::SchemaRef;
 use bytes::Bytes;
 
 use crate::values::time::Notation;
@@ -19,6 +20,19 @@ pub struct Batch {
     pub skipped: Skipped,
     /// The rows' own text, which a text source keeps when rejects are wanted.
     pub raw: Option<RawRows>,
+    /// What each row stands for. It is empty where all are plain rows.
+    pub ops: Vec<Op>,
+}
+
+/// What a row asks of a target that is written by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// The key should have these values.
+    Put,
+    /// The key should stay as it is, since its row was rejected. Only the key's cells count.
+    Keep,
+    /// The key should go. Only its own cells count.
+    Delete,
 }
 
 impl Batch {
@@ -33,15 +47,37 @@ impl Batch {
 
     pub fn slice(&self, range: Range<usize>) -> Batch {
         let columns = self.columns.iter().map(|column| column.slice(range.start, range.len())).collect();
-        Batch::new(columns, range.len(), self.places.select(range))
+        let ops = self.ops.get(range.clone()).unwrap_or_default().into();
+        Batch { ops, ..Batch::new(columns, range.len(), self.places.select(range)) }
     }
 
     pub fn truncate(&mut self, rows: usize) {
         if rows < self.rows {
             self.columns.iter_mut().for_each(|column| *column = column.slice(0, rows));
             self.misfits.retain(|misfit| misfit.row < rows);
+            self.ops.truncate(rows);
             self.rows = rows;
         }
+    }
+
+    /// Sets to NULL the cells that do not count: those outside the key, in rows that only name one.
+    pub fn blank_beside(&mut self, key: &[usize]) -> Result<()> {
+        if self.ops.iter().any(|&op| op != Op::Put) {
+            let only_key: BooleanArray = self.ops.iter().map(|&op| Some(op != Op::Put)).collect();
+            for (_, column) in self.columns.iter_mut().enumerate().filter(|(position, _)| !key.contains(position)) {
+                *column = arrow_select::nullif::nullif(column, &only_key)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn to_arrow(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), self.columns.clone(), &options)?)
+    }
+
+    pub fn from_arrow(batch: &RecordBatch, places: Places) -> Self {
+        Self::new(batch.columns().to_vec(), batch.num_rows(), places)
     }
 
     /// Every cell as text, for people to read.
@@ -58,7 +94,9 @@ impl Batch {
         rows.iter().for_each(|&row| mask[row] = true);
         let mask = BooleanArray::from(mask);
         let columns = self.columns.iter().map(|column| arrow_select::filter::filter(column, &mask));
-        Ok(Batch::new(columns.collect::<Result<_, _>>()?, rows.len(), self.places.select(rows.iter().copied())))
+        let places = self.places.select(rows.iter().copied());
+        let ops = rows.iter().filter_map(|&row| self.ops.get(row).copied()).collect();
+        Ok(Batch { ops, ..Batch::new(columns.collect::<Result<_, _>>()?, rows.len(), places) })
     }
 }
 
@@ -107,6 +145,11 @@ impl Places {
             Some(number) => format!("{}, {} {number}", self.origin, self.unit),
             None => self.origin.to_string(),
         }
+    }
+
+    /// The places of rows that follow one another from `row` on.
+    pub fn from_row(&self, row: usize) -> Places {
+        self.select(std::iter::once(row))
     }
 
     fn select(&self, rows: impl Iterator<Item = usize>) -> Places {

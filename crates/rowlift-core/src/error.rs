@@ -7,6 +7,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// Only the user can mend it.
     Failed,
+    /// The server refused the user or the password.
+    Denied,
     /// The database refused a row. `row` counts from 0 within the statement, where the database tells it.
     Refused { row: Option<u64> },
     /// A connection broke or a transaction lost a conflict, and nothing was published: another attempt may succeed.
@@ -52,6 +54,14 @@ impl Error {
     /// Puts the place in front of the message.
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// Takes a secret out of a message that another program wrote.
+    pub fn hiding(mut self, secret: &str) -> Self {
+        if !secret.is_empty() {
+            self.0.message = self.0.message.replace(secret, "***");
+        }
         self
     }
 

@@ -6,22 +6,25 @@
 
 mod batch;
 mod error;
+pub mod folders;
 mod in_order;
 pub mod interrupt;
 pub mod names;
 pub mod pump;
 mod schema;
+pub mod shell;
 mod sink;
 mod source;
 mod types;
 pub mod values;
 
-pub use batch::{Batch, Misfit, Places, RawRows, Skipped};
+pub use batch::{Batch, Misfit, Op, Places, RawRows, Skipped};
 pub use error::{At, Error, ErrorKind, Result};
 pub use in_order::InOrder;
-pub use schema::{Column, DefaultValue, ForeignKey, Index, Limits, Native, Table, TableName};
+pub use schema::{Column, DefaultValue, ForeignKey, Index, Limits, Native, Table, TableName, arrow_schema};
 pub use sink::{
-    Checkpoint, Load, Mode, Plan, PlannedLoad, Receipt, Sink, SinkTraits, Stage, StageWriter, WriteOptions,
+    Changes, Checkpoint, Keying, Load, Mode, Plan, PlannedLoad, Receipt, Refusal, Sink, SinkTraits, Stage, StageWriter,
+    VERSION_COLUMNS, WriteOptions,
 };
 pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Version, Wishes};
 pub use types::Type;

@@ -26,6 +26,22 @@ pub fn pair(wanted: &[impl AsRef<str>], offered: &[impl AsRef<str>]) -> Vec<Opti
     pairs
 }
 
+/// The name in the other case, if it is wholly in the case that `to_upper` leaves.
+pub fn recased(name: &str, to_upper: bool) -> String {
+    let change = |upper: bool, text: &str| if upper { text.to_uppercase() } else { text.to_lowercase() };
+    let changed = change(to_upper, name);
+    // `ß` and its like would not come back.
+    if change(!to_upper, &changed) == name { changed } else { name.into() }
+}
+
+/// Changes the case of each name as [`recased`] does, unless that is another's name.
+pub fn recased_apart(names: &[String], to_upper: bool) -> Vec<String> {
+    let taken: HashSet<&String> = names.iter().collect();
+    let change =
+        |name: &String| Some(recased(name, to_upper)).filter(|new| !taken.contains(new)).unwrap_or(name.clone());
+    names.iter().map(change).collect()
+}
+
 /// Gives an empty name its position (`column3`), and a repeated one a number (`id_2`).
 pub fn distinct(names: impl IntoIterator<Item = String>) -> Vec<String> {
     let names: Vec<String> = names.into_iter().collect();
@@ -77,6 +93,13 @@ mod tests {
         assert_eq!(pair(&["id", "ID", " Name "], &["ID", "name", "id"]), [Some(2), Some(0), Some(1)]);
         assert_eq!(pair(&["a", "A"], &["a"]), [Some(0), None]);
         assert_eq!(pair(&["ab"], &["Ab", "aB"]), [None]);
+    }
+
+    #[test]
+    fn only_names_in_one_case_change_it_and_none_collide() {
+        let names = ["id", "Mixed", "a", "A", "größe", "größer_1", "süd"].map(String::from);
+        assert_eq!(recased_apart(&names, true), ["ID", "Mixed", "a", "A", "größe", "größer_1", "SÜD"]);
+        assert_eq!(recased("ORDER_1", false), "order_1");
     }
 
     #[test]

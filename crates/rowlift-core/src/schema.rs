@@ -1,4 +1,7 @@
 use std::fmt;
+use std::sync::Arc;
+
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
 use crate::Type;
 
@@ -38,6 +41,8 @@ pub struct Table {
     pub foreign_keys: Vec<ForeignKey>,
     /// The names were made up because the source has none, so columns match by position.
     pub unnamed: bool,
+    /// Its engine turns names without quotes into upper case.
+    pub upper_case: bool,
     /// What the original has and this description cannot carry, such as `trigger audit`.
     pub left_out: Vec<String>,
     /// What reading passes over, such as a title above the header.
@@ -55,6 +60,17 @@ impl Table {
 
     pub fn column_names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// Gives each column the name at its position, in the keys and indexes too.
+    pub fn rename_columns(&mut self, names: Vec<String>) {
+        let old = self.column_names();
+        let keys = self.foreign_keys.iter_mut().flat_map(|key| &mut key.columns);
+        let indexed = self.indexes.iter_mut().flat_map(|index| &mut index.columns).map(|(name, _)| name);
+        for name in keys.chain(indexed).chain(&mut self.primary_key) {
+            old.iter().position(|old| old == name).inspect(|&position| name.clone_from(&names[position]));
+        }
+        self.columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name);
     }
 }
 
@@ -99,16 +115,31 @@ impl Column {
         self.native.as_ref().filter(|native| native.engine == engine)
     }
 
+    /// The type in which values of type `given` travel to this column, if it is finer than the column's own.
+    pub fn finer_type_for(&self, given: &Type) -> Option<Type> {
+        let digits = self.limits.finest_digits?;
+        given.has_nanoseconds().then(|| self.ty.with_second_digits(digits))
+    }
+
     pub fn is_declared_like(&self, other: &Column) -> bool {
         let Some(theirs) = &other.native else { return false };
         self.native_in(theirs.engine).is_some_and(|ours| ours.declaration == theirs.declaration)
     }
 }
 
+/// The layout of batches with these columns.
+pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(
+        columns.iter().map(|column| Field::new(&column.name, column.ty.storage(), true)).collect::<Fields>(),
+    ))
+}
+
 /// What a column refuses beyond its type.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub max_chars: Option<u64>,
+    /// A character beyond U+FFFF counts as two.
+    pub counts_utf16: bool,
     pub max_bytes: Option<u64>,
     /// Shorter values would come back padded.
     pub exact_bytes: Option<u64>,
@@ -123,6 +154,13 @@ pub struct Limits {
     pub no_short_years: bool,
     /// Dates lie in the years 1 to 9999.
     pub common_years: bool,
+    /// The ten days that October 1582 skipped do not exist.
+    pub calendar_gap: bool,
+    /// Times have this many fractional digits in all years, which is more than any one storage holds. They travel as
+    /// microseconds, as nanoseconds or as text, whichever the values need.
+    pub finest_digits: Option<u8>,
+    /// A floating decimal keeps this many significant digits.
+    pub significant_digits: Option<u8>,
     /// Numbers are kept as 64-bit integers or doubles, whatever the declaration says.
     pub double_digits: bool,
     /// Decimals are kept as 32-bit floats.

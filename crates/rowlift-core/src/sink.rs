@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Column, Delivery, Error, Misfit, NativeRows, Result, Table, TableName};
+use crate::{Batch, Column, Delivery, Error, Misfit, NativeRows, Places, Result, Table, TableName};
 
 /// What happens to the rows that the target already holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,14 +10,45 @@ pub enum Mode {
     Create,
     Append,
     Replace,
+    /// Insert the keys that the target lacks.
+    New,
+    /// Also update the rows that differ.
+    Upsert,
+    /// Also delete the keys that the source lacks.
+    Mirror,
+    /// Keep each key's versions.
+    History,
 }
 
 impl Mode {
     /// The refusal of [`Mode::Create`].
     pub fn occupied(target: impl std::fmt::Display) -> Error {
-        Error::new(format!("{target} already holds rows"))
-            .fix("say what should happen to them: --mode append adds to them, --mode replace swaps them")
+        Error::new(format!("{target} already holds rows")).fix(
+            "say what should happen to them with --mode: append adds to them and replace swaps them; by key, new \
+             inserts, upsert also updates, mirror also deletes, and history keeps versions",
+        )
     }
+
+    pub fn is_keyed(self) -> bool {
+        matches!(self, Mode::New | Mode::Upsert | Mode::Mirror | Mode::History)
+    }
+}
+
+/// The columns that [`Mode::History`] adds.
+pub const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
+
+/// How rows meet the target's in a mode that goes by key. All names are the target's.
+#[derive(Clone, Debug, Default)]
+pub struct Keying {
+    pub key: Vec<String>,
+    /// Columns whose differences do not count.
+    pub ignored: Vec<String>,
+    /// Columns whose differences change the current version, and make no new one.
+    pub overwritten: Vec<String>,
+    /// The column that tells when a version began.
+    pub time: Option<String>,
+    /// No key comes twice, since it is the source's own primary key.
+    pub is_unique: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,13 +71,27 @@ pub struct WriteOptions {
     pub flow: u64,
     /// Keep what is staged when the run fails, and take over what an earlier run kept.
     pub resume: bool,
+    /// The source is large enough for a costlier start to pay.
+    pub large: bool,
+    /// The source is not all there is, so a key's absence means nothing.
+    pub partial: bool,
+    /// The rows are changes, some of them deletes. Of several for one key, the last counts.
+    pub changes: bool,
+    /// SQL that confines deletion by absence to the target's rows that it matches.
+    pub scope: Option<String>,
+}
+
+impl WriteOptions {
+    pub fn deletes_absent(&self) -> bool {
+        matches!(self.mode, Mode::Replace | Mode::Mirror | Mode::History) && !self.partial
+    }
 }
 
 /// The target of one attempt at a run: one or many tables or files, which change all at once or not at all.
 ///
 /// The calls come in this order: [`existing`](Self::existing), [`plan`](Self::plan),
-/// [`stage`](Self::stage) for each planned load in the plan's order, and [`publish`](Self::publish). Readers see
-/// nothing before `publish`. Dropping a sink removes what it staged; what a killed process staged is removed by a
+/// [`stage`](Self::stage) for each planned load in the plan's order, [`apply`](Self::apply), and
+/// [`publish`](Self::publish). Readers see nothing before `publish`. Dropping a sink removes what it staged; what a killed process staged is removed by a
 /// later run.
 pub trait Sink: Send {
     fn traits(&self) -> SinkTraits;
@@ -66,9 +111,42 @@ pub trait Sink: Send {
     /// Starts on the load at this position of `plan`'s argument.
     fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>>;
 
-    /// Makes the staged rows visible, with one receipt for each load in the order of staging. Returns how many
-    /// rows that removed.
-    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64>;
+    /// Does all that can still fail for a row's sake, with one receipt for each load in the order of staging, and
+    /// tells what each will change. Under [`WriteOptions::set_aside`], `refused` gets the rows that do not go in.
+    fn apply(&mut self, receipts: &[Receipt], _refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Vec<Changes>> {
+        Ok(receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect())
+    }
+
+    /// Makes the changes visible.
+    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<()>;
+}
+
+/// What a load does to its target, in rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub unchanged: u64,
+}
+
+impl std::ops::AddAssign for Changes {
+    fn add_assign(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+    }
+}
+
+/// A staged row that the target did not take after all.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// Where the row came from, as the first of these.
+    pub place: Places,
+    pub reason: String,
+    /// The row as JSON.
+    pub row: String,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,6 +165,12 @@ pub struct SinkTraits {
     pub lacks_nanoseconds: bool,
     /// So do integers beyond the signed 64 bits.
     pub lacks_wide_integers: bool,
+    /// And times of day with a fraction.
+    pub lacks_time_fractions: bool,
+    /// Text and bytes longer than this need a type that is slower and cannot be a key, so they are measured too.
+    pub short_length: Option<u64>,
+    /// Whether the engine turns names without quotes into upper case. A file takes names as they are.
+    pub upper_case: Option<bool>,
 }
 
 /// Rows on their way to one table.
@@ -95,6 +179,7 @@ pub struct Load {
     /// The source's table under the target's names. Batches will have these columns in this order.
     pub table: Table,
     pub existing: Option<Table>,
+    pub keying: Option<Keying>,
 }
 
 #[derive(Debug, Default)]
@@ -113,6 +198,8 @@ pub struct PlannedLoad {
     pub creates: bool,
     /// What each column of a batch must be converted to and checked against.
     pub columns: Vec<Column>,
+    /// The positions of the columns by which rows meet the target's. With any, batches may have [`Op`](crate::Op)s.
+    pub key: Vec<usize>,
 }
 
 /// Where one table's rows wait to be published.
@@ -158,14 +245,17 @@ pub struct Checkpoint {
     /// At most 64 ASCII characters.
     pub piece: String,
     pub rows: u64,
+    /// How many more of its rows were set aside.
+    pub rejected: u64,
 }
 
 /// Proof of staged rows, small enough to send between processes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
+    /// Those that only name a key to keep are not among them.
     pub rows: u64,
-    /// Rows of the source that were set aside, so that their absence does not mean deletion.
-    pub rejected: u64,
+    /// Rows that were set aside without a readable key, so that no key's absence means deletion.
+    pub keyless_rejects: u64,
     /// The staged files with their rows, where the sink did not name them in advance.
     pub objects: Vec<(String, u64)>,
 }
@@ -173,8 +263,8 @@ pub struct Receipt {
 impl Receipt {
     /// Refuses to let an empty source, which is often a failed export, wipe a target.
     pub fn guard_emptying(&self, options: &WriteOptions, target: impl std::fmt::Display) -> Result<()> {
-        if self.rows == 0 && options.mode == Mode::Replace && !options.allow_empty {
-            return Err(Error::new(format!("the source has no rows, so replacing would empty {target}"))
+        if self.rows == 0 && options.deletes_absent() && !options.allow_empty {
+            return Err(Error::new(format!("the source has no rows, so this would empty {target}"))
                 .fix("add --allow-empty if that is what you want"));
         }
         Ok(())

@@ -98,9 +98,16 @@ pub struct Version {
 impl Version {
     /// For what is read from these files, some of which may be absent.
     pub fn of_files(paths: &[&std::path::Path]) -> Self {
-        let stamps: Vec<_> =
-            paths.iter().map(|path| path.metadata().ok().map(|file| (file.len(), file.modified().ok()))).collect();
-        Self { tag: format!("{stamps:?}"), repeats_chunks: true }
+        let stamp = |path: &&std::path::Path| {
+            let file = path.metadata().ok()?;
+            Some(format!(
+                "{} {}",
+                file.len(),
+                file.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos()
+            ))
+        };
+        let stamps: Vec<String> = paths.iter().map(|path| stamp(path).unwrap_or_default()).collect();
+        Self { tag: stamps.join(","), repeats_chunks: true }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rowlift_core::values::number::Number;
-use rowlift_core::{DefaultValue, ForeignKey, Index, Result, Table, TableName};
+use rowlift_core::{DefaultValue, ForeignKey, Index, Result, Table, TableName, names};
 
 use crate::session::{Session, TextRow};
 
@@ -75,15 +75,17 @@ fn ask<const N: usize>(
     session: &mut dyn Session,
     question: Question,
     schema: &str,
-    tables: &str,
+    tables: &[String],
 ) -> Result<Vec<[String; N]>> {
-    let sql = session.dialect().catalog_query(question, schema, tables);
-    Ok(session.query(&sql)?.into_iter().map(cells).collect())
+    Ok(session.ask(question, schema, tables)?.into_iter().map(cells).collect())
 }
 
-fn literals<'a>(session: &dyn Session, names: impl Iterator<Item = &'a String>) -> String {
-    let dialect = session.dialect();
-    names.map(|name| dialect.literal(name)).collect::<Vec<_>>().join(", ")
+/// The schema that a table's name means. One typed in lower case may stand for the same in upper case.
+pub fn schema_of(session: &mut dyn Session, table: Option<&TableName>) -> Result<String> {
+    let Some(stated) = table.and_then(|table| table.schema.clone()) else { return session.default_schema() };
+    let upper = names::recased(&stated, true);
+    let is_meant = session.dialect().traits().upper_case && upper != stated && relations(session, &stated)?.is_empty();
+    Ok(if is_meant { upper } else { stated })
 }
 
 /// A schema's tables and views, by name.
@@ -94,13 +96,13 @@ pub fn relations(session: &mut dyn Session, schema: &str) -> Result<Vec<(String,
         "untransacted" => (name, Kind::Untransacted),
         _ => (name, Kind::Table),
     };
-    let mut relations: Vec<_> = ask(session, Question::Relations, schema, "")?.into_iter().map(relation).collect();
+    let mut relations: Vec<_> = ask(session, Question::Relations, schema, &[])?.into_iter().map(relation).collect();
     relations.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(relations)
 }
 
 pub fn taken_names(session: &mut dyn Session, schema: &str) -> Result<Vec<String>> {
-    Ok(ask(session, Question::TakenNames, schema, "")?.into_iter().map(|[name]| name).collect())
+    Ok(ask(session, Question::TakenNames, schema, &[])?.into_iter().map(|[name]| name).collect())
 }
 
 /// Describes any number of a schema's relations with four queries.
@@ -108,14 +110,15 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
     if relations.is_empty() {
         return Ok(Vec::new());
     }
+    let upper_case = session.dialect().traits().upper_case;
     let blank = |(name, kind): &(String, Kind)| {
         let table = Table::new(TableName { schema: Some(schema.into()), name: name.clone() }, Vec::new());
-        Described { table, kind: *kind, extras: Vec::new() }
+        Described { table: Table { upper_case, ..table }, kind: *kind, extras: Vec::new() }
     };
     let mut all: Vec<Described> = relations.iter().map(blank).collect();
     let mut by_name: HashMap<&str, &mut Described> =
         relations.iter().map(|(name, _)| name.as_str()).zip(&mut all).collect();
-    let names = literals(session, relations.iter().map(|(name, _)| name));
+    let names: Vec<String> = relations.iter().map(|(name, _)| name.clone()).collect();
 
     for (table, column) in session.columns(schema, &names)? {
         by_name.get_mut(table.as_str()).into_iter().for_each(|found| found.table.columns.push(column.clone()));
@@ -145,15 +148,14 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
 
 /// The foreign keys that point at these tables, each with the table that has it.
 pub fn references(session: &mut dyn Session, schema: &str, tables: &[String]) -> Result<Vec<(TableName, ForeignKey)>> {
-    let tables = literals(session, tables.iter());
-    foreign_keys(session, Question::References, schema, &tables)
+    foreign_keys(session, Question::References, schema, tables)
 }
 
 fn foreign_keys(
     session: &mut dyn Session,
     question: Question,
     schema: &str,
-    tables: &str,
+    tables: &[String],
 ) -> Result<Vec<(TableName, ForeignKey)>> {
     let key = |rows: &[[String; 9]]| {
         let [schema, table, name, _, parent_schema, parent, _, on_delete, on_update] = rows[0].clone();
@@ -184,8 +186,17 @@ pub fn parse_default(expression: &str) -> Option<DefaultValue> {
     let lower = text.to_lowercase();
     let function = lower.trim_end_matches(|c: char| c.is_ascii_digit() || "()".contains(c));
     let quoted = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
-    const NOW: [&str; 7] =
-        ["current_timestamp", "now", "localtimestamp", "utc_timestamp", "current_date", "curdate", "datetime('now'"];
+    const NOW: [&str; 9] = [
+        "current_timestamp",
+        "now",
+        "localtimestamp",
+        "utc_timestamp",
+        "current_date",
+        "curdate",
+        "current_utctimestamp",
+        "getdate",
+        "datetime('now'",
+    ];
     Some(match quoted {
         _ if lower.is_empty() || lower == "null" => return None,
         _ if NOW.contains(&function) => DefaultValue::Now,

@@ -1,9 +1,10 @@
 //! How one engine spells SQL and declares types. Nothing here talks to a server.
 
 use rowlift_core::values::time::Notation;
-use rowlift_core::{Column, Index, Table, TableName};
+use rowlift_core::{Column, Index, Table, TableName, Type};
 
 use crate::catalog::Question;
+use crate::statement::Lexicon;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
@@ -27,6 +28,66 @@ pub struct Traits {
     pub decimal_digits: Option<u16>,
     pub lacks_nanoseconds: bool,
     pub lacks_wide_integers: bool,
+    pub lacks_time_fractions: bool,
+    /// See [`SinkTraits::short_length`](rowlift_core::SinkTraits::short_length).
+    pub short_length: Option<u64>,
+    /// Names without quotes are turned into upper case.
+    pub upper_case: bool,
+    /// One connection takes rows so slowly that a large load into an existing table is staged over several.
+    pub stages_large_loads: bool,
+    /// An `UPDATE` or `DELETE` can give its table another name.
+    pub aliases_targets: bool,
+}
+
+impl Traits {
+    /// What most servers are like.
+    pub const USUAL: Traits = Traits {
+        engine: "",
+        parallel_loads: true,
+        keyless_loads_collide: false,
+        loads_lock_counters: false,
+        transactional_ddl: true,
+        primary_key_at_creation: false,
+        foreign_keys_at_creation: false,
+        schema_wide_index_names: true,
+        case_blind_columns: false,
+        max_name_bytes: 128,
+        max_columns: 1000,
+        decimal_digits: None,
+        lacks_nanoseconds: false,
+        lacks_wide_integers: false,
+        lacks_time_fractions: false,
+        short_length: None,
+        upper_case: false,
+        stages_large_loads: false,
+        aliases_targets: true,
+    };
+}
+
+/// The statements that make part of a transaction undoable.
+pub struct Savepoint {
+    pub set: &'static str,
+    pub undo: &'static str,
+    pub release: Option<&'static str>,
+}
+
+/// An `UPDATE` of a table from the rows of another, called `s`.
+pub struct Update<'a> {
+    /// Quoted, as are all names here. The conditions call it what [`Dialect::target_alias`] says.
+    pub target: &'a str,
+    pub source: &'a str,
+    /// Columns, each with its new value.
+    pub values: Vec<(String, String)>,
+    /// The equality of the two keys.
+    pub matched: &'a str,
+    pub condition: &'a str,
+}
+
+impl Update<'_> {
+    /// With `prefix` before each column.
+    pub fn assignments(&self, prefix: &str) -> String {
+        self.values.iter().map(|(column, value)| format!("{prefix}{column} = {value}")).collect::<Vec<_>>().join(", ")
+    }
 }
 
 /// What the transaction that publishes a run will do.
@@ -60,6 +121,15 @@ pub trait Dialect: Send + Sync {
 
     fn literal(&self, text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon::default()
+    }
+
+    /// A value from the command line, which takes the type of whatever it is compared with.
+    fn parameter(&self, text: &str) -> String {
+        self.literal(text)
     }
 
     /// A query that answers in the shape that the [`Question`] states. `tables` is a list of literals.
@@ -99,7 +169,23 @@ pub trait Dialect: Send + Sync {
         format!("PRIMARY KEY ({})", self.list(&table.primary_key))
     }
 
-    fn create_indexes(&self, name: &TableName, table: &Table, indexes: &[Index]) -> Vec<String>;
+    fn create_indexes(&self, name: &TableName, _table: &Table, indexes: &[Index]) -> Vec<String> {
+        let create = |index: &Index| {
+            let unique = if index.unique { "UNIQUE " } else { "" };
+            format!(
+                "CREATE {unique}INDEX {} ON {} {}",
+                self.index(name, index),
+                self.table(name),
+                self.index_columns(index)
+            )
+        };
+        indexes.iter().map(create).collect()
+    }
+
+    /// The name under which an index of the table is created.
+    fn index(&self, _table: &TableName, index: &Index) -> String {
+        self.quote(&index.name)
+    }
 
     /// Moves a column's id counter past the table's rows, and to at least `next`.
     fn advance_counter(&self, _table: &TableName, _column: &Column, _next: i128, _is_new: bool) -> Vec<String> {
@@ -113,6 +199,7 @@ pub trait Dialect: Send + Sync {
         renames.iter().map(rename).collect()
     }
 
+    /// The statements with which [`Session::begin`](crate::session::Session::begin) starts the publishing transaction.
     fn begin(&self, transaction: &Transaction) -> Vec<String>;
 
     /// Turns the checking of foreign keys off or on, where it cannot be deferred. The caller then checks them itself.
@@ -125,27 +212,69 @@ pub trait Dialect: Send + Sync {
         statements
     }
 
-    /// A query that gives 1 if this session now holds the lease of a run. It ends with the session.
-    fn try_lease(&self, _run: u64) -> Option<String> {
+    /// A query that gives 1 if this session now holds the lease of a run, and the statement that gives it back. A
+    /// lease ends with its session.
+    fn lease(&self, _run: u64) -> Option<[String; 2]> {
         None
+    }
+
+    /// Nothing, if the engine has no savepoints.
+    fn savepoint(&self) -> Option<Savepoint> {
+        let release = Some("RELEASE SAVEPOINT rowlift");
+        Some(Savepoint { set: "SAVEPOINT rowlift", undo: "ROLLBACK TO SAVEPOINT rowlift", release })
+    }
+
+    /// A `SELECT` that gives at most this many rows.
+    fn limited(&self, select: &str, rows: u64) -> String {
+        format!("{select} LIMIT {rows}")
     }
 
     /// A condition that holds if two values are not the same bytes. NULL equals NULL.
     fn differs(&self, column: &Column, left: &str, right: &str) -> String;
 
-    /// Sets columns of `target`, called `t`, to those of `source`, called `s`.
-    fn update_from(&self, target: &str, source: &str, columns: &[String], condition: &str) -> String {
-        let assignments: Vec<_> = columns.iter().map(|column| format!("{column} = s.{column}")).collect();
-        format!("UPDATE {target} AS t SET {} FROM {source} AS s WHERE {condition}", assignments.join(", "))
+    /// Whether the column calls some unlike values equal, as a collation that ignores case does.
+    fn compares_loosely(&self, _column: &Column) -> bool {
+        false
     }
 
-    /// Deletes from `target`, called `t`.
+    /// A value of the column's type, from its text.
+    fn constant(&self, column: &Column, text: &str) -> String {
+        if column.ty == Type::Boolean || column.ty.is_number() { text.into() } else { self.literal(text) }
+    }
+
+    /// What conditions call the table that a statement changes.
+    fn target_alias(&self, target: &str) -> String {
+        if self.traits().aliases_targets { "t" } else { target }.into()
+    }
+
+    /// That table as the statement names it.
+    fn aliased(&self, target: &str) -> String {
+        if self.traits().aliases_targets { format!("{target} AS t") } else { target.into() }
+    }
+
+    fn update_from(&self, update: &Update) -> String {
+        let Update { target, source, matched, condition, .. } = update;
+        format!(
+            "UPDATE {target} AS t SET {} FROM {source} AS s WHERE {matched} AND {condition}",
+            update.assignments("")
+        )
+    }
+
     fn delete(&self, target: &str, condition: &str) -> String {
-        format!("DELETE FROM {target} AS t WHERE {condition}")
+        format!("DELETE FROM {} WHERE {condition}", self.aliased(target))
+    }
+
+    fn add_column(&self, table: &TableName, definition: &str) -> String {
+        format!("ALTER TABLE {} ADD COLUMN {definition}", self.table(table))
     }
 
     fn insert_select(&self, target: &str, columns: &str, select: &str, _overrides_conflicts: bool) -> String {
         format!("INSERT INTO {target} ({columns}) {select}")
+    }
+
+    /// Whether a join without an index would compare every row with every other.
+    fn joins_need_indexes(&self) -> bool {
+        false
     }
 
     /// Lets the planner know a table that was just loaded.
@@ -162,6 +291,10 @@ pub trait Dialect: Send + Sync {
         name.schema.iter().chain([&name.name]).map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
     }
 
+    fn literals(&self, texts: &[String]) -> String {
+        texts.iter().map(|text| self.literal(text)).collect::<Vec<_>>().join(", ")
+    }
+
     fn list(&self, names: &[String]) -> String {
         names.iter().map(|name| self.quote(name)).collect::<Vec<_>>().join(", ")
     }
@@ -175,6 +308,11 @@ pub trait Dialect: Send + Sync {
         let part = |(name, descending): &(String, bool)| self.quote(name) + if *descending { " DESC" } else { "" };
         format!("({})", index.columns.iter().map(part).collect::<Vec<_>>().join(", "))
     }
+}
+
+/// [`Dialect::differs`] in the plainest SQL, given the condition for two values that are not NULL.
+pub fn differs_or_one_is_null(left: &str, right: &str, unequal: &str) -> String {
+    format!("({left} IS NULL AND {right} IS NOT NULL OR {left} IS NOT NULL AND {right} IS NULL OR {unequal})")
 }
 
 /// The numbers between a declaration's brackets, as in `decimal(10, 2)`.

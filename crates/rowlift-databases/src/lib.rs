@@ -12,13 +12,15 @@ mod session;
 mod sink;
 mod source;
 mod sqlite;
+mod statement;
+mod streamed;
 mod tab_separated;
-mod tls;
 
-pub use connection::Connection;
+pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use sink::open_sink;
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
 
+use connection::tls;
 use session::Connector;
 
 /// Each connector with the URL schemes that name it.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rowlift_core::{Batch, Column, NativeRows, ReadOptions, Result, Source, Table};
+use rowlift_core::{Batch, Column, Error, ErrorKind, NativeRows, ReadOptions, Result, Source, Table};
 
-use crate::catalog::Described;
-use crate::dialect::Dialect;
+use crate::catalog::{Described, Question};
+use crate::dialect::{Dialect, Transaction};
 use crate::{Connection, SourceOptions};
 
 pub type Connector = fn(&Connection, Purpose) -> Result<Box<dyn Session>>;
@@ -26,12 +26,21 @@ pub enum Purpose {
 pub type TextRow = Vec<Option<String>>;
 
 pub const CONNECT_FIX: &str = "check the host and port, and that the server is running and accepts connections";
-pub const LOGIN_FIX: &str = "check the user and password; in a URL write @ / ? # % as %40 %2F %3F %23 %25";
+
 pub const SPACE_FIX: &str = "free some space on the database's disk";
+
+pub fn denied(error: Error) -> Error {
+    error
+        .with_kind(ErrorKind::Denied)
+        .fix("check the user and password; in a URL write @ / ? # % as %40 %2F %3F %23 %25")
+}
 
 /// Dropping a session rolls back its open transaction.
 pub trait Session: Send {
     fn dialect(&self) -> Arc<dyn Dialect>;
+
+    /// The server's product and version.
+    fn version(&mut self) -> Result<String>;
 
     /// Where a table with no stated schema is.
     fn default_schema(&self) -> Result<String>;
@@ -44,8 +53,36 @@ pub trait Session: Send {
     /// From now on Ctrl-C does not cancel statements, so that a commit has a known outcome.
     fn ignore_interrupts(&mut self);
 
-    /// The columns of some tables in order, each with its table's name. `tables` is a list of SQL literals.
-    fn columns(&mut self, schema: &str, tables: &str) -> Result<Vec<(String, Column)>>;
+    /// The columns of some tables in order, each with its table's name.
+    fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>>;
+
+    /// Answers in the shape that the question states.
+    fn ask(&mut self, question: Question, schema: &str, tables: &[String]) -> Result<Vec<TextRow>> {
+        let dialect = self.dialect();
+        self.query(&dialect.catalog_query(question, schema, &dialect.literals(tables)))
+    }
+
+    /// Starts the transaction that publishes, or else a plain one. Outside a transaction each statement commits.
+    fn begin(&mut self, publishing: Option<&Transaction>) -> Result<()> {
+        match publishing {
+            Some(transaction) => self.execute_all(&self.dialect().begin(transaction)),
+            None => self.execute("BEGIN").map(drop),
+        }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT").map(drop)
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        self.execute("ROLLBACK").map(drop)
+    }
+
+    /// Whether this session now holds the lease of a run, or nothing if the server has no such locks.
+    fn try_lease(&mut self, run: u64) -> Result<Option<bool>> {
+        let Some([take, _]) = self.dialect().lease(run) else { return Ok(None) };
+        Ok(Some(self.value(&take)?.as_deref() == Some("1")))
+    }
 
     /// Adds rows to the bulk statement, starting one if none is open. Nothing else may run until it is flushed.
     ///
@@ -66,6 +103,15 @@ pub trait Session: Send {
 
     fn execute_all(&mut self, statements: &[String]) -> Result<()> {
         statements.iter().try_for_each(|statement| self.execute(statement).map(drop))
+    }
+
+    fn first_row(&mut self, select: &str) -> Result<Option<TextRow>> {
+        Ok(self.query(&self.dialect().limited(select, 1))?.into_iter().next())
+    }
+
+    /// How many rows a `FROM` clause gives.
+    fn count(&mut self, from: &str) -> Result<u64> {
+        Ok(self.value(&format!("SELECT count(*) FROM {from}"))?.and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
     /// The first cell of the first row, unless it is NULL.

@@ -9,11 +9,13 @@ use rowlift_core::{At, Batch, Error, Misfit, Part, Places, ReadOptions, Result, 
 use crate::Connection;
 use crate::catalog::{self, Kind, OWN_PREFIX};
 use crate::session::{Purpose, Relation, Session};
+use crate::statement::{with_values, without_terminator};
 
 pub enum Selection {
     /// Tables or views of one schema. A name with `*` stands for every table that fits it.
     Tables(Vec<TableName>),
-    Query(String),
+    /// SQL, and a value for each `?` in it.
+    Query(String, Vec<String>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,7 +38,11 @@ pub fn open_sources(
 ) -> Result<Opened> {
     let mut session = connection.open(Purpose::Read)?;
     let (relations, passed_over) = match selection {
-        Selection::Query(sql) => (vec![Relation::Query(without_terminator(sql).into())], Vec::new()),
+        Selection::Query(sql, values) => {
+            let dialect = session.dialect();
+            let sql = with_values(without_terminator(sql, dialect.lexicon()), values, &*dialect)?;
+            (vec![Relation::Query(sql)], Vec::new())
+        }
         Selection::Tables(names) => select_tables(&mut *session, names, options).at(connection)?,
     };
     Ok((session.into_sources(relations, options, read)?, passed_over))
@@ -45,7 +51,7 @@ pub fn open_sources(
 /// A schema's tables and views whose names fit a pattern, each with its kind and count of columns.
 pub fn list_tables(connection: &Connection, pattern: &TableName) -> Result<Vec<(String, &'static str, usize)>> {
     let mut session = connection.open(Purpose::Read)?;
-    let schema = pattern.schema.clone().map_or_else(|| session.default_schema(), Ok)?;
+    let schema = catalog::schema_of(&mut *session, Some(pattern))?;
     let mut relations = catalog::relations(&mut *session, &schema).at(connection)?;
     relations.retain(|(name, _)| !name.starts_with(OWN_PREFIX) && names::fits_pattern(&pattern.name, name));
     let entry = |found: catalog::Described| {
@@ -64,7 +70,7 @@ fn select_tables(
     wanted: &[TableName],
     options: &SourceOptions,
 ) -> Result<(Vec<Relation>, Vec<String>)> {
-    let schema = wanted[0].schema.clone().map_or_else(|| session.default_schema(), Ok)?;
+    let schema = catalog::schema_of(session, wanted.first())?;
     let all = catalog::relations(session, &schema)?;
     let all_names: Vec<&str> = all.iter().map(|(name, _)| name.as_str()).collect();
     let missing = |what: String| match &all_names[..] {
@@ -108,17 +114,6 @@ fn select_tables(
             .fix("read as a user who sees every row, or add --visible-rows to take the visible ones for all"));
     }
     Ok((tables.into_iter().map(|table| Relation::Table(Box::new(table))).collect(), passed_over))
-}
-
-/// A statement without its closing semicolon and the comments after that.
-fn without_terminator(sql: &str) -> &str {
-    let is_blank = |rest: &str| rest.lines().all(|line| line.trim().is_empty() || line.trim().starts_with("--"));
-    let end = sql.rmatch_indices(';').map(|(end, _)| end).find(|&end| {
-        let before = &sql[..end];
-        let is_quoted = before.matches('\'').count() % 2 == 1 && sql[end..].contains('\'');
-        is_blank(&sql[end + 1..]) && !is_quoted && !before.rsplit('\n').next().unwrap_or("").trim().starts_with("--")
-    });
-    &sql[..end.unwrap_or(sql.len())]
 }
 
 /// Cuts `whole` into about `count` parts. The outer two are open-ended, so that no row falls outside.
@@ -205,17 +200,5 @@ impl<T> DerefMut for Pooled<'_, T> {
 impl<T> Drop for Pooled<'_, T> {
     fn drop(&mut self) {
         self.pool.0.lock().extend(self.connection.take());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_closing_semicolon_is_removed() {
-        assert_eq!(without_terminator("select 1; -- done; really\n\n"), "select 1");
-        assert_eq!(without_terminator("select ';--'"), "select ';--'");
-        assert_eq!(without_terminator("select 1; select 2"), "select 1; select 2");
     }
 }

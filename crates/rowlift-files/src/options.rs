@@ -65,3 +65,24 @@ pub struct FileOptions {
     pub partition_by: Vec<String>,
     pub max_file_size: Option<u64>,
 }
+
+impl FileOptions {
+    /// Each option that is set and changes what is read, under its flag's name.
+    pub fn stated(&self) -> Vec<String> {
+        let flag = |is_set: bool| is_set.then(String::new);
+        let options = [
+            ("from", self.kind.map(|kind| kind.to_string())),
+            ("delimiter", self.delimiter.map(|byte| byte.to_string())),
+            ("no-quotes", flag(self.no_quotes)),
+            ("encoding", self.encoding.clone()),
+            ("no-header", flag(self.no_header)),
+            ("skip", self.skip.map(|lines| lines.to_string())),
+            ("null", self.null.clone()),
+            ("date-format", self.date_format.clone()),
+            ("decimal-comma", self.decimal_mark.map(|mark| (mark == Mark::Comma).to_string())),
+            ("keep-empty-rows", flag(self.keep_empty_rows)),
+            ("filename-column", self.filename_column.clone()),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
+    }
+}

@@ -1,12 +1,15 @@
 use std::time::{Duration, Instant};
 
-use rowlift_core::{Error, ErrorKind, Mode, ReadOptions, Result, Sink, WriteOptions, interrupt};
+use rowlift_core::{
+    Column, Error, ErrorKind, Mode, ReadOptions, Result, Sink, VERSION_COLUMNS, WriteOptions, interrupt, names,
+};
+use rowlift_databases::Connection;
 use rowlift_files::{FileOptions, Location};
 
 use crate::attempt::Attempt;
 use crate::resume::stable_hash;
 use crate::sources::Sources;
-use crate::{Endpoint, Progress, Reading, Summary};
+use crate::{Endpoint, KeyFlags, Progress, Reading, Summary};
 
 /// Sources, a target and a mode.
 #[derive(Clone, Debug)]
@@ -15,6 +18,10 @@ pub struct Flow {
     pub target: Endpoint,
     pub target_files: FileOptions,
     pub mode: Mode,
+    pub keys: KeyFlags,
+    /// The source is a delta, whose column `_op` says what each row stands for.
+    pub changes: bool,
+    pub scope: Option<String>,
     /// The most rows to take from each table.
     pub limit: Option<u64>,
     pub by_position: bool,
@@ -41,6 +48,7 @@ const PAUSES: [Duration; 5] = [
 /// Runs a flow once. An attempt that fails publishes nothing, so starting again never repeats a row.
 pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
     flow.check()?;
+    let flow = &flow.within_connection_caps()?;
     let started = Instant::now();
     // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
     let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
@@ -120,6 +128,23 @@ impl Flow {
         Ok(())
     }
 
+    fn within_connection_caps(&self) -> Result<Flow> {
+        let mut flow = self.clone();
+        // The tables of one schema are read over the first one's connection.
+        let endpoints = flow.reading.sources.iter_mut().take(1).chain([&mut flow.target]);
+        let connections = endpoints.filter_map(|endpoint| match endpoint {
+            Endpoint::Database { connection, .. } => Some(&mut **connection),
+            Endpoint::Files(_) => None,
+        });
+        Connection::divide_caps(&mut connections.collect::<Vec<_>>())?;
+        Ok(flow)
+    }
+
+    /// Whether the mode writes this column of the target by itself.
+    pub(crate) fn fills_in(&self, column: &Column) -> bool {
+        self.mode == Mode::History && VERSION_COLUMNS.contains(&&*names::loose(&column.name))
+    }
+
     pub(crate) fn reads_database(&self) -> bool {
         matches!(self.reading.sources[0], Endpoint::Database { .. })
     }
@@ -177,7 +202,11 @@ impl Flow {
                     .collect::<Vec<_>>()
                     .join("\n"),
             ),
-            resume: self.resume && !self.dry_run && self.rejects.is_none() && self.limit.is_none(),
+            resume: self.resume && !self.dry_run && self.limit.is_none() && !self.changes,
+            large: false,
+            partial: self.changes || self.limit.is_some(),
+            changes: self.changes,
+            scope: self.scope.clone(),
             source_may_need_target: self.reading.sources.iter().any(may_need_target),
         }
     }
@@ -187,7 +216,10 @@ impl Flow {
             Endpoint::Files(location) => {
                 rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())
             }
-            Endpoint::Database { connection, .. } => rowlift_databases::open_sink(connection, &self.write_options()),
+            Endpoint::Database { connection, .. } => {
+                let large = sources.weight() > if self.reads_database() { 200_000 } else { 32 << 20 };
+                rowlift_databases::open_sink(connection, &WriteOptions { large, ..self.write_options() })
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-use rowlift_core::{Error, Result, TableName};
+use rowlift_core::{Error, Result, TableName, names};
 use rowlift_databases::Connection;
 use rowlift_files::Location;
 
@@ -6,20 +6,29 @@ use rowlift_files::Location;
 #[derive(Clone, Debug)]
 pub enum Endpoint {
     Files(Location),
-    Database { connection: Box<Connection>, table: Option<TableName> },
+    Database {
+        connection: Box<Connection>,
+        table: Option<TableName>,
+        /// The table's name was in quotes, so it keeps its case.
+        is_quoted: bool,
+    },
 }
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Endpoint> {
-        // In a URL, a `#` before an `@` is in the password.
-        let split = text.rsplit_once('#').filter(|(address, table)| !(address.contains(':') && table.contains('@')));
+        // A `#` before the end of a URL's password or an ODBC attribute is part of that.
+        let split = text.rsplit_once('#').filter(|(address, table)| {
+            !(address.contains(':')
+                && table.contains(if address.starts_with("odbc:") { &[';', '}'][..] } else { &['@'] }))
+        });
         let (address, table) = split.map_or((text, None), |(address, table)| (address, Some(table)));
         if let Some(connection) = Connection::parse(address)? {
+            let is_quoted = table.is_some_and(|table| table.ends_with('"'));
             let table = table.map(|table| table_name(table, !connection.is_embedded)).transpose()?;
-            return Ok(Endpoint::Database { connection: Box::new(connection), table });
+            return Ok(Endpoint::Database { connection: Box::new(connection), table, is_quoted });
         }
         if let Some(connection) = Connection::parse(text)? {
-            return Ok(Endpoint::Database { connection: Box::new(connection), table: None });
+            return Ok(Endpoint::Database { connection: Box::new(connection), table: None, is_quoted: false });
         }
         let location = Location::parse(text);
         if table.is_some()
@@ -27,8 +36,7 @@ impl Endpoint {
             && !location.path.exists()
             && !location.has_known_format()
         {
-            return Err(Error::new(format!("there is no connection called {address}"))
-                .fix(format!("set {} to its URL, or write the URL in its place", Connection::variable_for(address))));
+            return Err(Connection::unknown(address));
         }
         Ok(Endpoint::Files(location))
     }
@@ -47,7 +55,9 @@ impl Endpoint {
                     sheet.as_deref().unwrap_or_default()
                 )
             }
-            Endpoint::Database { connection, table } => format!("{connection}#{}", table.clone().unwrap_or_default()),
+            Endpoint::Database { connection, table, .. } => {
+                format!("{connection}#{}", table.clone().unwrap_or_default())
+            }
         }
     }
 
@@ -59,12 +69,15 @@ impl Endpoint {
         }
     }
 
-    /// The name that a source's table gets here.
-    pub(crate) fn name_for(&self, source: &TableName) -> TableName {
-        match self {
-            Endpoint::Database { table: Some(table), .. } => table.sibling(table.name.replace('*', &source.name)),
-            _ => TableName::new(&source.name),
-        }
+    pub fn connection(&self) -> Option<&Connection> {
+        if let Endpoint::Database { connection, .. } = self { Some(connection) } else { None }
+    }
+
+    /// The name that a source's table gets here. With `upper_case`, a name that was typed in lower case becomes that.
+    pub(crate) fn name_for(&self, source: &str, upper_case: bool) -> TableName {
+        let Endpoint::Database { table: Some(table), is_quoted, .. } = self else { return TableName::new(source) };
+        let typed = if upper_case && !is_quoted { names::recased(&table.name, true) } else { table.name.clone() };
+        table.sibling(typed.replace('*', source))
     }
 }
 

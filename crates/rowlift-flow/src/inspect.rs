@@ -42,7 +42,7 @@ pub struct ColumnEntry {
 pub fn inspect(reading: &Reading, rows: usize, jobs: usize) -> Result<Inspection> {
     let endpoint = &reading.sources[0];
     let is_database = matches!(endpoint, Endpoint::Database { .. });
-    if let Endpoint::Database { connection, table } = endpoint
+    if let Endpoint::Database { connection, table, .. } = endpoint
         && reading.query.is_none()
         && (table.is_none() || endpoint.has_wildcard())
     {

@@ -1,69 +1,111 @@
 //! Narrows the types that a target lacks by looking at the values: numbers of no stated precision, nanoseconds,
-//! and unsigned 64-bit integers.
+//! unsigned 64-bit integers, and text of any length.
 
 use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
-use rowlift_core::values::{Cells, Conventions, Guess, Values};
+use rowlift_core::values::{Cells, Conventions, Guess, Values, text_length};
 use rowlift_core::{Chunk, Column, Result, SinkTraits, Source, Type};
 
-pub fn is_needed(column: &Column, traits: &SinkTraits) -> bool {
+/// A type that the user has `stated` stays, though its length may be measured.
+pub fn is_needed(column: &Column, stated: bool, traits: &SinkTraits) -> bool {
     let stays_home = traits.engine.is_some_and(|engine| column.native_in(engine).is_some());
-    !stays_home
-        && ((column.ty == Type::Numeric && traits.decimal_digits.is_some())
-            || (column.ty.has_nanoseconds() && traits.lacks_nanoseconds)
-            || (column.ty == Type::UINT64 && traits.lacks_wide_integers))
+    let is_lacking = match column.ty {
+        Type::Numeric => traits.decimal_digits.is_some(),
+        Type::UINT64 => traits.lacks_wide_integers,
+        Type::Time(1..) if traits.lacks_time_fractions => return !stays_home,
+        _ => column.ty.has_nanoseconds() && traits.lacks_nanoseconds,
+    };
+    !stays_home && ((is_lacking && !stated) || (has_length(&column.ty) && traits.short_length.is_some()))
+}
+
+fn has_length(ty: &Type) -> bool {
+    matches!(ty, Type::Text | Type::Json | Type::Binary)
 }
 
 #[derive(Clone, Copy, Default)]
 struct Seen {
     numbers: Guess,
-    /// Some time has nanoseconds, or some integer needs the 64th bit.
-    uses_all: bool,
+    /// Some integer needs the 64th bit.
+    is_wide: bool,
+    second_digits: u8,
+    /// In bytes, or for text in UTF-16 units.
+    longest: u64,
 }
 
-/// A type for each of the columns at the given positions. Unless `thorough`, only the first part is looked at.
-pub fn narrowest(
-    source: &dyn Source,
-    columns: &[(usize, Type)],
-    traits: &SinkTraits,
-    jobs: usize,
-    thorough: bool,
-) -> Result<Vec<Type>> {
-    let mut parts = source.parts()?;
-    if !thorough {
-        // Nanoseconds and the 64th bit are nearly always unused, so that is assumed without a look.
-        parts.truncate(columns.iter().any(|(_, ty)| *ty == Type::Numeric) as usize);
+impl Seen {
+    fn observe(&mut self, cells: Cells, rows: usize, ty: &Type) {
+        let conventions = Conventions { numbers_are_marked: true, ..Conventions::plain() };
+        let finest = if ty.has_nanoseconds() { 9 } else { 6 };
+        for row in (0..rows).filter(|&row| !cells.is_null(row)) {
+            match cells.values {
+                Values::Bytes(texts) if *ty == Type::Numeric => self.numbers.observe(texts.get(row), &conventions),
+                Values::Bytes(blobs) if *ty == Type::Binary => {
+                    self.longest = self.longest.max(blobs.get(row).len() as u64)
+                }
+                Values::Bytes(texts) => self.longest = self.longest.max(text_length(texts.get(row), true)),
+                Values::Int64(ticks) if ty.second_digits().is_some() => {
+                    while ticks[row] % 10i64.pow(u32::from(finest - self.second_digits)) != 0 {
+                        self.second_digits += 1;
+                    }
+                }
+                Values::UInt64(numbers) => self.is_wide |= i64::try_from(numbers[row]).is_err(),
+                _ => {}
+            }
+        }
     }
-    let all = Mutex::new(vec![Seen::default(); columns.len()]);
-    let conventions = Conventions { numbers_are_marked: true, ..Conventions::plain() };
+
+    fn merge(&mut self, other: &Seen) {
+        self.numbers.merge(&other.numbers);
+        self.is_wide |= other.is_wide;
+        self.second_digits = self.second_digits.max(other.second_digits);
+        self.longest = self.longest.max(other.longest);
+    }
+
+    fn narrow(&self, column: &mut Column, traits: &SinkTraits) {
+        let holds =
+            |ty: &Type| matches!(*ty, Type::Decimal { precision, .. } if Some(precision) <= traits.decimal_digits);
+        match column.ty {
+            Type::Numeric => column.ty = self.numbers.decimal().filter(holds).unwrap_or(Type::Numeric),
+            Type::UINT64 if !self.is_wide => column.ty = Type::INT64,
+            Type::Time(_) if traits.lacks_time_fractions && self.second_digits == 0 => column.ty = Type::Time(0),
+            _ if column.ty.has_nanoseconds() => column.ty = column.ty.with_second_digits(self.second_digits.max(6)),
+            _ if has_length(&column.ty) => {
+                let limit =
+                    if column.ty == Type::Binary { &mut column.limits.max_bytes } else { &mut column.limits.max_chars };
+                let fits = |length: &u64| self.longest <= *length && Some(*length) <= traits.short_length;
+                *limit = limit.filter(fits).or(traits.short_length.filter(fits));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Narrows the columns at the given positions. Unless `thorough`, at most the first part is looked at.
+pub fn narrow(
+    source: &dyn Source,
+    columns: &mut [Column],
+    positions: &[usize],
+    traits: &SinkTraits,
+    (jobs, thorough): (usize, bool),
+) -> Result<()> {
+    // All but a number's digits are nearly always few, so that is assumed without a look.
+    let has_number = positions.iter().any(|&position| columns[position].ty == Type::Numeric);
+    let mut parts = if has_number || (thorough && !positions.is_empty()) { source.parts()? } else { Vec::new() };
+    parts.truncate(if thorough { usize::MAX } else { 1 });
+    let all = Mutex::new(vec![Seen::default(); positions.len()]);
     let work = |feed: &mut Feed<Box<dyn Chunk>>| {
         while let Some((_, chunk)) = feed.take()? {
             let batch = chunk.decode()?;
-            for (index, (position, _)) in columns.iter().enumerate() {
-                let (cells, mut seen) = (Cells::of(&batch.columns[*position]), Seen::default());
-                for row in (0..batch.rows).filter(|&row| !cells.is_null(row)) {
-                    match cells.values {
-                        Values::Bytes(texts) => seen.numbers.observe(texts.get(row), &conventions),
-                        Values::Int64(nanos) => seen.uses_all |= nanos[row] % 1000 != 0,
-                        Values::UInt64(numbers) => seen.uses_all |= i64::try_from(numbers[row]).is_err(),
-                        _ => {}
-                    }
-                }
-                let total = &mut all.lock()[index];
-                total.numbers.merge(&seen.numbers);
-                total.uses_all |= seen.uses_all;
+            for (index, &position) in positions.iter().enumerate() {
+                let mut seen = Seen::default();
+                seen.observe(Cells::of(&batch.columns[position]), batch.rows, &columns[position].ty);
+                all.lock()[index].merge(&seen);
             }
         }
         Ok(())
     };
     let shape = Shape { parts: parts.len(), workers: jobs, open_parts: source.max_open_parts() };
     pump::run(shape, &|part| source.open(&parts[part]), &work, &|| ())?;
-    let holds = |ty: &Type| matches!(*ty, Type::Decimal { precision, .. } if Some(precision) <= traits.decimal_digits);
-    let narrow = |((_, ty), seen): (&(usize, Type), Seen)| match ty {
-        Type::Numeric => seen.numbers.decimal().filter(holds).unwrap_or(Type::Numeric),
-        _ if seen.uses_all => ty.clone(),
-        &Type::UINT64 => Type::INT64,
-        _ => ty.with_second_digits(6),
-    };
-    Ok(columns.iter().zip(all.into_inner()).map(narrow).collect())
+    positions.iter().zip(all.into_inner()).for_each(|(&position, seen)| seen.narrow(&mut columns[position], traits));
+    Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use rowlift_core::values::Builder;
 use rowlift_core::values::json::{JsonSpeller, write_string};
-use rowlift_core::values::{Builder, Unfit};
 use rowlift_core::{
-    Batch, Column, Error, Load, Misfit, Mode, Receipt, Result, Sink, Stage, Table, TableName, Type, WriteOptions,
+    Batch, Column, Error, Load, Misfit, Mode, Receipt, Refusal, Result, Sink, Stage, Table, TableName, Type,
+    WriteOptions,
 };
 use rowlift_files::{FileKind, FileOptions, Format, Location};
 
@@ -36,7 +37,7 @@ impl Fault {
             origin: batch.places.origin().into(),
             number: batch.places.number(misfit.row),
             place,
-            value: misfit.cell.as_ref().filter(|_| misfit.cause != Unfit::Null).map(|(_, value)| value.clone()),
+            value: misfit.cell.as_ref().filter(|_| !misfit.cause.is_null()).map(|(_, value)| value.clone()),
             reason: misfit.cause.reason(&target.map(Column::type_name).unwrap_or_default()),
             fix: misfit.cause.fix(column.as_deref().unwrap_or_default()),
             column,
@@ -77,7 +78,7 @@ fn raw_text(table: &Table, batch: &Batch, misfit: &Misfit) -> String {
         write_string(column.name.as_bytes(), &mut json);
         json.push(b':');
         match &misfit.cell {
-            Some((faulty, value)) if *faulty == position && misfit.cause != Unfit::Null => {
+            Some((faulty, value)) if *faulty == position && !misfit.cause.is_null() => {
                 write_string(value.as_bytes(), &mut json)
             }
             _ => JsonSpeller::new(array, &column.ty).write(misfit.row, &mut json),
@@ -105,7 +106,7 @@ impl RejectsFile {
             rowlift_files::open_sink(location, false, &FileOptions { kind, ..FileOptions::default() }, &write)?;
         let table = Table::new(TableName::new("rejects"), columns());
         sink.existing(std::slice::from_ref(&table.name))?;
-        sink.plan(vec![Load { table, existing: None }])?;
+        sink.plan(vec![Load { table, existing: None, keying: None }])?;
         Ok(Self { sink, dry_run: flow.dry_run })
     }
 
@@ -115,7 +116,7 @@ impl RejectsFile {
     }
 
     pub fn publish(mut self, receipt: Receipt) -> Result<()> {
-        self.sink.publish(vec![receipt]).map(drop)
+        self.sink.publish(vec![receipt])
     }
 }
 
@@ -134,8 +135,9 @@ impl Rejects<'_> {
     const SUSPECT: u64 = 1000;
 
     /// Takes the faults of every batch, even if there are none, which keeps the file in the source's order.
-    pub fn record(&self, sequence: u64, rows: usize, mut faults: Vec<Fault>) -> Result<()> {
-        self.batches.fetch_add(1, Relaxed);
+    /// Batches without a `sequence` are listed as they come.
+    pub fn record(&self, sequence: Option<u64>, rows: usize, mut faults: Vec<Fault>) -> Result<()> {
+        let arrival = self.batches.fetch_add(1, Relaxed);
         let read = self.read.fetch_add(rows as u64, Relaxed) + rows as u64;
         let rejected = self.rejected.fetch_add(faults.len() as u64, Relaxed) + faults.len() as u64;
         if !faults.is_empty() && self.cap.map_or(rejected > Self::SUSPECT && rejected * 2 > read, |cap| rejected > cap)
@@ -173,8 +175,23 @@ impl Rejects<'_> {
             Default::default(),
         );
         let mut writer = stage.writer()?;
-        writer.write(self.earlier_batches.load(Relaxed) + sequence, &batch)?;
+        writer.write(sequence.map_or(arrival, |sequence| self.earlier_batches.load(Relaxed) + sequence), &batch)?;
         writer.finish()
+    }
+
+    /// Takes a row that the target refused after all were staged.
+    pub fn record_late(&self, Refusal { place, reason, row }: Refusal) -> Result<()> {
+        let fault = Fault {
+            origin: place.origin().into(),
+            number: place.number(0),
+            place: place.describe(0),
+            column: None,
+            value: None,
+            reason,
+            fix: "correct the row".into(),
+            raw: row,
+        };
+        self.record(None, 0, vec![fault])
     }
 
     pub fn end_table(&self) {

@@ -1,7 +1,10 @@
 //! What a run tells while it goes and when it has ended.
 
 use parking_lot::Mutex;
+use rowlift_core::Changes;
 use serde::Serialize;
+
+use crate::transfer::Counts;
 
 /// A run's state, which another thread may show.
 #[derive(Default)]
@@ -40,10 +43,8 @@ impl Progress {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
     pub read: u64,
-    pub inserted: u64,
-    pub updated: u64,
-    pub deleted: u64,
-    pub unchanged: u64,
+    #[serde(flatten)]
+    pub changes: Changes,
     pub rejected: u64,
     /// Inserted rows that an earlier run had already staged. They do not count as read.
     pub resumed: u64,
@@ -56,12 +57,24 @@ pub struct Summary {
     pub left_out: Vec<String>,
 }
 
+impl Summary {
+    pub(crate) fn count(&mut self, counts: &Counts) {
+        self.read += counts.read;
+        self.rejected += counts.rejected;
+        self.resumed += counts.resumed;
+        self.repeated_headers += counts.skipped.repeated_headers;
+        self.empty_rows += counts.skipped.empty_rows;
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct TableSummary {
     pub source: String,
     pub target: String,
     pub created: bool,
     pub rows: u64,
+    #[serde(flatten)]
+    pub changes: Changes,
     pub columns: Vec<ColumnSummary>,
 }
 

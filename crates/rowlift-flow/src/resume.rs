@@ -3,7 +3,9 @@
 //! A piece is a whole part, or for one large file a run of its chunks. Its name is a hash of all that decides its
 //! rows, so a change in the source, the options or the columns gives it another name.
 
-use rowlift_core::{Checkpoint, Chunk, Chunks, Part, Result, Source};
+use rowlift_core::{Checkpoint, Chunk, Chunks, Part, PlannedLoad, Result, Source};
+
+use crate::Flow;
 
 /// How many chunks of one large file make a piece.
 const CHUNKS: usize = 16;
@@ -13,6 +15,32 @@ const MANY_PARTS: usize = 4;
 /// FNV-1a, since the names are stored and so must not depend on the compiler's version.
 pub fn stable_hash(text: &str) -> u64 {
     text.bytes().fold(0xCBF2_9CE4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))
+}
+
+/// All that decides the staged rows besides the source itself. The spelling is stored, so a new option appears only
+/// when it is set.
+fn setting(flow: &Flow, planned: &PlannedLoad) -> String {
+    let flags = [
+        ("by-position", flow.by_position),
+        ("no-indexes", flow.no_indexes),
+        ("rejects", flow.rejects.is_some()),
+        ("changes", flow.changes),
+        ("creates", planned.creates),
+    ];
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.to_string());
+    let key = planned.key.iter().map(|position| format!("key {position}"));
+    let columns =
+        planned.columns.iter().map(|column| format!("{} {} {}", column.name, column.type_name(), column.nullable));
+    let chunks = format!("chunks {}", flow.chunk_bytes());
+    flow.reading
+        .stated()
+        .into_iter()
+        .chain(flags)
+        .chain(key)
+        .chain(columns)
+        .chain([chunks])
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub struct Pieces {
@@ -25,6 +53,8 @@ pub struct Pieces {
 /// Rows that one worker writes and then checkpoints.
 pub struct Piece<'s> {
     pub name: String,
+    /// An earlier run staged it and set this many rows aside. It is read again only to list those.
+    pub staged_rejects: Option<u64>,
     content: Content<'s>,
 }
 
@@ -43,24 +73,23 @@ impl<'s> Piece<'s> {
 }
 
 impl Pieces {
-    /// `setting` spells whatever else decides the rows. A part without a version gets a name that never comes again.
-    pub fn of(source: &dyn Source, setting: &str) -> Result<Self> {
-        let parts = source.parts()?;
+    /// A part without a version gets a name that never comes again.
+    pub fn of(source: &dyn Source, flow: &Flow, planned: &PlannedLoad) -> Result<Self> {
+        let (parts, setting) = (source.parts()?, setting(flow, planned));
         let stem = |part: &Part| {
             let version = source.version(part)?;
             let splits = parts.len() < MANY_PARTS && version.as_ref().is_some_and(|version| version.repeats_chunks);
             let tag = version.map_or_else(|| format!("{:?}", std::time::SystemTime::now()), |version| version.tag);
-            Ok((format!("{:016x}/", stable_hash(&format!("{setting} {part:?} {tag} {splits}"))), splits))
+            let range = part.range.as_ref().map(|range| format!("{}..{}", range.start, range.end)).unwrap_or_default();
+            Ok((format!("{:016x}/", stable_hash(&format!("{setting} {} {range} {tag} {splits}", part.object))), splits))
         };
         Ok(Self { stems: parts.iter().map(stem).collect::<Result<_>>()?, parts, done: Vec::new() })
     }
 
     /// Whether every checkpoint is of a piece that the source still has.
     pub fn include(&self, checkpoints: &[Checkpoint]) -> bool {
-        let stems: std::collections::HashSet<&str> = self.stems.iter().map(|(stem, _)| stem.as_str()).collect();
-        checkpoints
-            .iter()
-            .all(|checkpoint| checkpoint.piece.split_inclusive('/').next().is_some_and(|stem| stems.contains(stem)))
+        let rank = self.rank();
+        checkpoints.iter().all(|checkpoint| rank(checkpoint).is_some())
     }
 
     /// The pieces of one part that are still to do.
@@ -74,10 +103,22 @@ impl Pieces {
                 run.map(|run| (!run.is_empty()).then_some(Content::Read(run))).transpose()
             }));
         }
-        let pieces = contents
-            .enumerate()
-            .map(move |(number, content)| Ok(Piece { name: format!("{stem}{number}"), content: content? }));
-        let is_done = |piece: &Piece| self.done.iter().any(|checkpoint| checkpoint.piece == piece.name);
-        Ok(Box::new(pieces.filter(move |piece| !piece.as_ref().is_ok_and(is_done))))
+        let pieces = contents.enumerate().map(move |(number, content)| {
+            let name = format!("{stem}{number}");
+            let staged_rejects =
+                self.done.iter().find(|checkpoint| checkpoint.piece == name).map(|checkpoint| checkpoint.rejected);
+            Ok(Piece { name, staged_rejects, content: content? })
+        });
+        Ok(Box::new(pieces.filter(|piece| !piece.as_ref().is_ok_and(|piece| piece.staged_rejects == Some(0)))))
+    }
+
+    /// Where a piece stands in the source.
+    pub fn rank(&self) -> impl Fn(&Checkpoint) -> Option<(usize, u64)> {
+        let parts: std::collections::HashMap<&str, usize> =
+            self.stems.iter().map(|(stem, _)| stem.as_str()).zip(0..).collect();
+        move |checkpoint| {
+            let (stem, number) = checkpoint.piece.split_at(checkpoint.piece.find('/')? + 1);
+            Some((*parts.get(stem)?, number.parse().ok()?))
+        }
     }
 }

@@ -8,7 +8,10 @@ use crate::Endpoint;
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     pub sources: Vec<Endpoint>,
+    /// SQL, or the name of a saved query.
     pub query: Option<String>,
+    /// A value for each `?` in the query.
+    pub values: Vec<String>,
     pub files: FileOptions,
     pub database: SourceOptions,
     /// Types that the user states for columns, by name.
@@ -23,6 +26,13 @@ pub struct Sources {
     pub passed_over: Vec<String>,
 }
 
+impl Sources {
+    /// In bytes for files, and in rows for tables.
+    pub fn weight(&self) -> u64 {
+        self.all.iter().filter_map(|source| source.weight()).sum()
+    }
+}
+
 impl Reading {
     /// With `apart`, each file is a table of its own.
     pub(crate) fn open(&self, apart: bool, read: &ReadOptions) -> Result<Sources> {
@@ -30,7 +40,7 @@ impl Reading {
             Error::new("the sources of one run must be all files, or all tables of one schema")
                 .fix("copy them one after the other")
         };
-        let Some(Endpoint::Database { connection, table: first }) = self.sources.first() else {
+        let Some(Endpoint::Database { connection, table: first, .. }) = self.sources.first() else {
             let location = |source: &Endpoint| {
                 if let Endpoint::Files(location) = source { Ok(location.clone()) } else { Err(mixed()) }
             };
@@ -50,7 +60,7 @@ impl Reading {
         };
         let schema = |table: &Option<TableName>| table.as_ref().and_then(|table| table.schema.clone());
         let name = |source: &Endpoint| match source {
-            Endpoint::Database { connection: other, table }
+            Endpoint::Database { connection: other, table, .. }
                 if other.to_string() == connection.to_string() && schema(table) == schema(first) =>
             {
                 Ok(table.clone().unwrap_or(TableName::new("*")))
@@ -65,11 +75,20 @@ impl Reading {
                     Error::new("--query takes the place of a table").fix("give the connection alone, without #TABLE")
                 );
             }
-            Some(sql) => Selection::Query(sql.clone()),
+            Some(sql) => Selection::Query(connection.sql_for(sql)?, self.values.clone()),
             None => Selection::Tables(tables),
         };
         let (all, passed_over) = rowlift_databases::open_sources(connection, &selection, &self.database, read)?;
         Ok(Sources { all, many, passed_over })
+    }
+
+    /// Each option that is set and changes what is read, in a spelling that stays the same in later versions.
+    pub(crate) fn stated(&self) -> Vec<String> {
+        let types = self.types.iter().map(|(name, ty)| format!("type {name}={ty}"));
+        let query = self.query.iter().chain(&self.values).map(|query| format!("query {query}"));
+        let flags = [("text", self.all_text), ("zero-dates-as-null", self.database.zero_dates_as_null)];
+        let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.to_string());
+        self.files.stated().into_iter().chain(types).chain(query).chain(flags).collect()
     }
 
     /// For each of the table's columns, what the user said it is.

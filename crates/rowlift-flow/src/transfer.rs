@@ -1,10 +1,13 @@
 //! Moves one table's rows from its source to its stage, on all workers.
 
+use std::ops::AddAssign;
+
 use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
-use rowlift_core::values::Conversion;
+use rowlift_core::values::{Conversion, Unfit};
 use rowlift_core::{
-    Batch, Checkpoint, Chunk, Error, ErrorKind, Misfit, Result, Skipped, Source, Stage, StageWriter, Table, interrupt,
+    Batch, Checkpoint, Chunk, Error, ErrorKind, Misfit, Op, Result, Skipped, Source, Stage, StageWriter, Table,
+    interrupt,
 };
 
 use crate::rejects::{Fault, Rejects};
@@ -25,6 +28,8 @@ pub struct Transfer<'a> {
     pub source: &'a dyn Source,
     pub table: &'a Table,
     pub channels: Vec<Channel>,
+    /// The channels by which rows meet the target's.
+    pub key: &'a [usize],
     /// Absent in a dry run.
     pub stage: Option<&'a dyn Stage>,
     /// The rows pass in the engine's own format.
@@ -40,7 +45,20 @@ pub struct Transfer<'a> {
 pub struct Counts {
     pub read: u64,
     pub rejected: u64,
+    /// Rejected rows whose key is unknown.
+    pub keyless: u64,
+    pub resumed: u64,
     pub skipped: Skipped,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.read += other.read;
+        self.rejected += other.rejected;
+        self.keyless += other.keyless;
+        self.skipped.empty_rows += other.skipped.empty_rows;
+        self.skipped.repeated_headers += other.skipped.repeated_headers;
+    }
 }
 
 impl Transfer<'_> {
@@ -84,8 +102,10 @@ impl Transfer<'_> {
     fn move_chunks(&self, feed: &mut Feed<Box<dyn Chunk + '_>>, counts: &Mutex<Counts>) -> Result<()> {
         let mut writer = self.stage.map(Stage::writer).transpose()?;
         while let Some((sequence, chunk)) = feed.take()? {
-            self.move_chunk(sequence, chunk, writer.as_deref_mut(), counts)?;
-            if self.flow.limit.is_some_and(|limit| counts.lock().read >= limit) {
+            let room = self.flow.limit.map(|limit| limit - counts.lock().read);
+            let this = self.move_chunk(Some(sequence), chunk, writer.as_deref_mut(), room)?;
+            *counts.lock() += this;
+            if room.is_some_and(|room| this.read >= room) {
                 feed.stop();
             }
         }
@@ -94,107 +114,149 @@ impl Transfer<'_> {
 
     fn move_pieces<'s>(&'s self, feed: &mut Feed<Piece<'s>>, counts: &Mutex<Counts>) -> Result<()> {
         let Some(mut writer) = self.stage.map(Stage::writer).transpose()? else { return Ok(()) };
-        while let Some((sequence, piece)) = feed.take()? {
-            let mut checkpoint = Checkpoint { piece: piece.name.clone(), rows: 0 };
+        while let Some((_, piece)) = feed.take()? {
+            let (name, staged, mut this) = (piece.name.clone(), piece.staged_rejects, Counts::default());
             for chunk in piece.chunks(self.source)? {
                 interrupt::check()?;
-                checkpoint.rows += self.move_chunk(sequence, chunk?, Some(&mut *writer), counts)?;
+                this += self.move_chunk(None, chunk?, Some(&mut *writer).filter(|_| staged.is_none()), None)?;
             }
-            writer.checkpoint(&checkpoint)?;
+            match staged {
+                None => writer.checkpoint(&Checkpoint {
+                    piece: name,
+                    rows: this.read - this.rejected,
+                    rejected: this.rejected,
+                })?,
+                Some(rejected) if rejected == this.rejected => this.read = rejected,
+                Some(_) => {
+                    return Err(Error::new(
+                        "the database refused rows in the earlier run, and they cannot be listed again",
+                    )
+                    .fix("run once without --resume"));
+                }
+            }
+            *counts.lock() += this;
         }
         writer.finish()
     }
 
-    /// Returns how many rows the chunk had.
+    /// The chunks of pieces have no `sequence`, since they keep no order.
     fn move_chunk(
         &self,
-        sequence: u64,
+        sequence: Option<u64>,
         chunk: Box<dyn Chunk + '_>,
         writer: Option<&mut (dyn StageWriter + '_)>,
-        counts: &Mutex<Counts>,
-    ) -> Result<u64> {
+        most_rows: Option<u64>,
+    ) -> Result<Counts> {
         let weight = chunk.weight();
-        let this = match writer {
+        let counts = match writer {
             Some(writer) if self.native => {
                 let rows = chunk.into_native().ok_or_else(|| Error::new("the source gave no native rows"))?;
                 let read = rows.rows as u64;
-                writer.write_native(sequence, rows).map(|()| Counts { read, ..Counts::default() })?
+                self.rejects.map(|rejects| rejects.record(sequence, rows.rows, Vec::new())).transpose()?;
+                writer.write_native(sequence.unwrap_or(0), rows).map(|()| Counts { read, ..Counts::default() })?
             }
             writer => {
                 let mut batch = chunk.decode()?;
-                if let Some(limit) = self.flow.limit {
-                    batch.truncate((limit - counts.lock().read) as usize);
-                }
+                batch.truncate(most_rows.map_or(usize::MAX, |rows| rows as usize));
                 self.write(sequence, batch, writer)?
             }
         };
-        let mut counts = counts.lock();
-        counts.read += this.read;
-        counts.rejected += this.rejected;
-        counts.skipped.empty_rows += this.skipped.empty_rows;
-        counts.skipped.repeated_headers += this.skipped.repeated_headers;
         self.progress.update(|state| {
-            state.rows += this.read;
+            state.rows += counts.read;
             state.done = self.total_weight.map(|total| (state.done.unwrap_or(0.0) + weight as f64 / total).min(1.0));
         });
-        Ok(this.read)
+        Ok(counts)
     }
 
-    fn write(&self, sequence: u64, mut batch: Batch, writer: Option<&mut (dyn StageWriter + '_)>) -> Result<Counts> {
+    /// The batch in the target's types, and all that does not fit, in the order of the rows.
+    fn convert(&self, batch: &mut Batch) -> Result<(Batch, Vec<Misfit>)> {
         if self.channels.is_empty() && batch.rows > batch.misfits.len() {
             return Err(Error::new(format!("the rows of {} have no columns to write", batch.places.origin()))
                 .fix("check the source"));
         }
         let mut misfits = std::mem::take(&mut batch.misfits);
-        let mut columns = Vec::with_capacity(self.channels.len());
-        for channel in &self.channels {
-            let before = misfits.len();
-            columns.push(channel.conversion.apply(&batch.columns[channel.position], channel.position, &mut misfits)?);
-            if channel.sampled && misfits.len() > before {
-                return Err(Error::of(ErrorKind::Misguess, "a later value needs a wider type"));
-            }
+        for channel in self.key.iter().map(|&channel| &self.channels[channel]) {
+            let cells = &batch.columns[channel.position];
+            let nulls = (0..batch.rows).filter(|_| cells.null_count() > 0).filter(|&row| cells.is_null(row));
+            misfits.extend(nulls.map(|row| Misfit::cell(row, channel.position, b"", Unfit::NullKey)));
         }
-        // Of a row's faults the first found is the cause, and the others follow from its placeholders.
-        misfits.sort_by_key(|misfit| misfit.row);
-        misfits.dedup_by_key(|misfit| misfit.row);
-        let (None, Some(first)) = (self.rejects, misfits.first()) else {
-            let converted = Batch::new(columns, batch.rows, batch.places.clone());
-            let rejected = self.write_the_rest(sequence, &batch, converted, misfits, writer)?;
-            return Ok(Counts { read: batch.rows as u64, rejected, skipped: batch.skipped });
+        let convert = |channel: &Channel| {
+            channel.conversion.apply(&batch.columns[channel.position], channel.position, &mut misfits)
         };
-        Err(self.fault(&batch, first).into_error())
+        let columns = self.channels.iter().map(convert).collect::<Result<_>>()?;
+        misfits.retain(|misfit| {
+            batch.ops.get(misfit.row) != Some(&Op::Delete) || misfit.cell.is_none() || self.is_in_key(misfit)
+        });
+        let wants_room = |misfit: &Misfit| {
+            matches!(misfit.cause, Unfit::TooLong | Unfit::TooPrecise | Unfit::OutOfRange | Unfit::NotFinite)
+                && self.channel_of(misfit).is_some_and(|channel| self.channels[channel].sampled)
+        };
+        if misfits.iter().any(wants_room) {
+            return Err(Error::of(ErrorKind::Misguess, "a later value needs a wider type"));
+        }
+        misfits.sort_by_key(|misfit| misfit.row);
+        Ok((Batch { ops: batch.ops.clone(), ..Batch::new(columns, batch.rows, batch.places.clone()) }, misfits))
     }
 
-    /// Writes the rows that are not misfits, and returns how many were set aside.
-    fn write_the_rest(
+    fn channel_of(&self, misfit: &Misfit) -> Option<usize> {
+        let (position, _) = misfit.cell.as_ref()?;
+        self.channels.binary_search_by_key(position, |channel| channel.position).ok()
+    }
+
+    fn is_in_key(&self, misfit: &Misfit) -> bool {
+        self.channel_of(misfit).is_some_and(|channel| self.key.contains(&channel))
+    }
+
+    /// Writes the rows that fit, and sets the others aside.
+    fn write(
         &self,
-        sequence: u64,
-        batch: &Batch,
-        converted: Batch,
-        mut misfits: Vec<Misfit>,
+        sequence: Option<u64>,
+        mut batch: Batch,
         writer: Option<&mut (dyn StageWriter + '_)>,
-    ) -> Result<u64> {
-        let is_fit = |row: &usize| misfits.binary_search_by_key(row, |misfit| misfit.row).is_err();
-        let kept: Option<Vec<usize>> = (!misfits.is_empty()).then(|| (0..batch.rows).filter(is_fit).collect());
-        let converted = kept.as_ref().map(|kept| converted.select(kept)).transpose()?.unwrap_or(converted);
-        let refused = writer.map(|writer| writer.write(sequence, &converted)).transpose()?;
-        let Some(rejects) = self.rejects else { return Ok(0) };
-        misfits.extend(
-            refused
-                .into_iter()
-                .flatten()
-                .map(|misfit| Misfit { row: kept.as_ref().map_or(misfit.row, |kept| kept[misfit.row]), ..misfit }),
-        );
+    ) -> Result<Counts> {
+        let (mut converted, mut misfits) = self.convert(&mut batch)?;
+        if let (None, Some(first)) = (self.rejects, misfits.first()) {
+            return Err(self.fault(&batch, first).into_error());
+        }
+        let (mut dropped, mut keyless) = (Vec::new(), 0);
+        for of_row in misfits.chunk_by(|a, b| a.row == b.row) {
+            if self.key.is_empty() || of_row.iter().any(|misfit| self.is_in_key(misfit)) {
+                // A key that does not fit is none of the target's, but a broken row may hide one that is.
+                keyless += u64::from(of_row[0].cell.is_none());
+                dropped.push(of_row[0].row);
+            } else {
+                converted.ops.resize(batch.rows, Op::Put);
+                converted.ops[of_row[0].row] = Op::Keep;
+            }
+        }
+        converted.blank_beside(self.key)?;
+        // Of a row's faults the first found is the cause, and the others follow from its placeholders.
+        misfits.dedup_by_key(|misfit| misfit.row);
+
+        let is_sent = |row: &usize| dropped.binary_search(row).is_err();
+        let sent: Option<Vec<usize>> = (!dropped.is_empty()).then(|| (0..batch.rows).filter(is_sent).collect());
+        let converted = sent.as_ref().map(|sent| converted.select(sent)).transpose()?.unwrap_or(converted);
+        let refused = writer.map_or(Ok(Vec::new()), |writer| writer.write(sequence.unwrap_or(0), &converted))?;
+        keyless += refused.len() as u64;
+        let in_source =
+            |misfit: Misfit| Misfit { row: sent.as_ref().map_or(misfit.row, |sent| sent[misfit.row]), ..misfit };
+        misfits.extend(refused.into_iter().map(in_source));
         misfits.sort_by_key(|misfit| misfit.row);
-        rejects.record(sequence, batch.rows, misfits.iter().map(|misfit| self.fault(batch, misfit)).collect())?;
-        Ok(misfits.len() as u64)
+        if let Some(rejects) = self.rejects {
+            rejects.record(sequence, batch.rows, misfits.iter().map(|misfit| self.fault(&batch, misfit)).collect())?;
+        }
+        Ok(Counts {
+            read: batch.rows as u64,
+            rejected: misfits.len() as u64,
+            keyless,
+            resumed: 0,
+            skipped: batch.skipped,
+        })
     }
 
     fn fault(&self, batch: &Batch, misfit: &Misfit) -> Fault {
-        let column = misfit.cell.as_ref().map(|(position, _)| {
-            let channel = self.channels.iter().find(|channel| channel.position == *position);
-            channel.map_or(&self.table.columns[*position], |channel| channel.conversion.target())
-        });
+        let own = misfit.cell.as_ref().map(|(position, _)| &self.table.columns[*position]);
+        let column = self.channel_of(misfit).map(|channel| self.channels[channel].conversion.target()).or(own);
         Fault::new(self.table, batch, misfit, column)
     }
 }

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rowlift_core::values::number::Mark;
 use rowlift_core::{At, Error, Mode, Result, Type};
-use rowlift_databases::SourceOptions;
+use rowlift_databases::{Connection, SourceOptions};
 use rowlift_files::{FileKind, FileOptions, Location};
 use rowlift_flow::{Endpoint, Flow, Reading};
 
@@ -22,8 +22,8 @@ Endpoints:
   trips.csv  '2014/*.csv.gz'  book.xlsx#Sheet1  out/   files, globs and folders
   -                                                    standard input or output
   CONNECTION#[SCHEMA.]TABLE                            a table; * in its name means many
-A CONNECTION is a path that ends in .db or .sqlite, a postgres:// or mysql:// URL, or a
-NAME whose URL is in the variable ROWLIFT_CONN_NAME.";
+A CONNECTION is a path that ends in .db or .sqlite, a postgres://, mysql://, hana:// or
+snowflake:// URL, odbc:CONNECTION-STRING, or the name of a saved connection.";
 
 /// Moves rows between databases and files: fast, exact, all or nothing.
 #[derive(Parser)]
@@ -41,6 +41,9 @@ pub enum Command {
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
+    /// Save, list and test connections and their queries
+    #[command(subcommand)]
+    Connection(crate::connections::Action),
 }
 
 #[derive(Args)]
@@ -136,9 +139,12 @@ enum ModeName {
 
 #[derive(Args)]
 pub struct SourceArguments {
-    /// Read the result of this SQL, or of the SQL in @FILE, which the source runs read-only
+    /// Read the result of this SQL, of a saved query or of the SQL in @FILE, which the source runs read-only
     #[arg(long, value_name = "SQL", allow_hyphen_values = true, help_heading = "Reading")]
     query: Option<String>,
+    /// The value of the query's next ?; may be repeated
+    #[arg(long, value_name = "VALUE", requires = "query", allow_hyphen_values = true, help_heading = "Reading")]
+    param: Vec<String>,
     /// Give a column this type, such as zip=text or 'price=decimal(12,2)'; may be repeated
     #[arg(long = "type", value_name = "COL=TYPE", value_parser = column_type, help_heading = "Reading")]
     types: Vec<(String, Type)>,
@@ -191,6 +197,19 @@ pub fn all_cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
+/// The text, or for `@FILE` what that holds.
+pub fn text_or_file(text: &str) -> Result<String> {
+    let Some(path) = text.strip_prefix('@') else { return Ok(text.into()) };
+    Ok(std::fs::read_to_string(path).at(format_args!("cannot read {path}"))?.trim_start_matches('\u{feff}').into())
+}
+
+/// Asks for its password, if there is a terminal and the server wants one.
+pub fn endpoint(text: &str) -> Result<Endpoint> {
+    let endpoint = Endpoint::parse(text)?;
+    endpoint.connection().map(Connection::ask_for_password).transpose()?;
+    Ok(endpoint)
+}
+
 fn size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0).ok_or("write a size such as 500MB or 2GiB".into())
 }
@@ -213,15 +232,7 @@ fn column_type(text: &str) -> Result<(String, Type), String> {
 
 impl SourceArguments {
     pub fn reading(&self, endpoints: &[String]) -> Result<Reading> {
-        let query = match self.query.as_ref().and_then(|query| query.strip_prefix('@')) {
-            Some(path) => Some(
-                std::fs::read_to_string(path)
-                    .at(format_args!("cannot read {path}"))?
-                    .trim_start_matches('\u{feff}')
-                    .into(),
-            ),
-            None => self.query.clone(),
-        };
+        let query = self.query.as_deref().map(text_or_file).transpose()?;
         let files = FileOptions {
             kind: self.from,
             delimiter: self.delimiter,
@@ -237,8 +248,10 @@ impl SourceArguments {
             ..FileOptions::default()
         };
         Ok(Reading {
-            sources: endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<_>>()?,
+            sources: endpoints.iter().map(|text| endpoint(text)).collect::<Result<_>>()?,
             query,
+            values: self.param.clone(),
+
             files,
             database: SourceOptions { zero_dates_as_null: self.zero_dates_as_null, ..SourceOptions::default() },
             types: self.types.clone(),
@@ -262,7 +275,7 @@ impl CopyArguments {
         reading.database.exclude = self.exclude.clone();
         reading.database.needs_every_row = mode == Mode::Replace && !self.visible_rows;
 
-        let target = Endpoint::parse(target)?;
+        let target = endpoint(target)?;
         if let Endpoint::Files(location) = &target {
             reading.files.target = Some(location.path.clone());
         }
@@ -288,6 +301,9 @@ impl CopyArguments {
             target,
             target_files,
             mode,
+            keys: Default::default(),
+            changes: false,
+            scope: None,
             limit: self.limit,
             by_position: self.by_position,
             add_columns: self.add_columns,

@@ -30,7 +30,7 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     draw_table(&header.map(String::from), &rows.map(|row| row.map(Some).into()).collect::<Vec<_>>())
 }
 
@@ -45,16 +45,16 @@ pub fn summary(summary: &Summary) -> String {
     };
     text.extend(summary.left_out.iter().map(|what| line(&format!("Left out: {what}"))));
     let verb = if summary.dry_run { "Would copy" } else { "Copied" };
-    let mut sentence = format!("{verb} {} to {target}", counted(summary.inserted, "row"));
+    let mut sentence = format!("{verb} {} to {target}", counted(summary.changes.inserted, "row"));
     if !summary.dry_run {
         sentence += &format!(" in {:.2} s", summary.seconds);
     }
-    if !summary.dry_run && summary.inserted >= 10_000 {
-        sentence += &format!(" ({} rows/s)", HumanCount((summary.inserted as f64 / summary.seconds) as u64));
+    if !summary.dry_run && summary.changes.inserted >= 10_000 {
+        sentence += &format!(" ({} rows/s)", HumanCount((summary.changes.inserted as f64 / summary.seconds) as u64));
     }
     for (count, verb, noun) in [
         (summary.resumed, "resumed after", "row"),
-        (summary.deleted, "replaced", "old row"),
+        (summary.changes.deleted, "replaced", "old row"),
         (summary.rejected, "rejected", "row"),
         (summary.repeated_headers, "skipped", "repeated header"),
         (summary.empty_rows, "skipped", "empty row"),

@@ -1,4 +1,5 @@
 mod arguments;
+mod connections;
 mod display;
 mod progress_bar;
 
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
         Command::Copy(arguments) => copy(arguments),
         Command::Inspect(arguments) => inspect(arguments),
+        Command::Connection(action) => print(&action.run()?),
     });
     match outcome.unwrap_or_else(|_| {
         Err(Error::new("Rowlift crashed").fix("check whether the input is damaged, and please report this"))

@@ -3,7 +3,7 @@
 use arrow_array::Array;
 
 use super::number::{Number, exact_float, non_finite, quick_integer};
-use super::time::{COMMON_DAYS, Notation, SECONDS_PER_DAY};
+use super::time::{COMMON_DAYS, Moment, Notation, SECONDS_PER_DAY, quick_date};
 use super::{Speller, Texts, Unfit, Values, json};
 use crate::{Column, Limits, Misfit, Type};
 
@@ -35,14 +35,13 @@ pub fn check(array: &dyn Array, column: &Column, position: usize, misfits: &mut 
             each(&mut |row| (1..100).contains(&years[row]).then_some(Unfit::OutOfRange))
         }
         Values::Int32(days) if limits.common_years => {
-            let outside = |day: i32| !COMMON_DAYS.contains(&(day as i64));
+            let outside = |day: i32| day_fault(day.into(), limits);
             if any(days, outside) {
                 each(&mut |row| outside(days[row]).then_some(Unfit::OutOfRange));
             }
         }
         Values::Int64(ticks) if limits.common_years && column.ty.has_date() && !column.ty.has_nanoseconds() => {
-            let day = SECONDS_PER_DAY * 1_000_000;
-            let outside = |micros| !(COMMON_DAYS.start() * day..(COMMON_DAYS.end() + 1) * day).contains(&micros);
+            let outside = |micros: i64| day_fault(micros.div_euclid(SECONDS_PER_DAY * 1_000_000), limits);
             if any(ticks, outside) {
                 each(&mut |row| outside(ticks[row]).then_some(Unfit::OutOfRange));
             }
@@ -71,6 +70,10 @@ pub fn check(array: &dyn Array, column: &Column, position: usize, misfits: &mut 
                 Number::scan(texts.get(row).trim_ascii()).is_some() && quick_integer(texts.get(row)).is_none();
             is_respelled.then(|| Unfit::other("would be turned into a number", "declare the target's column as TEXT"))
         }),
+        Values::Bytes(texts) if limits.significant_digits.is_some() => {
+            each(&mut |row| digits_fault(texts.get(row), limits))
+        }
+        Values::Bytes(texts) if limits.finest_digits.is_some() => each(&mut |row| moment_fault(texts.get(row), limits)),
         Values::Bytes(texts) if column.ty == Type::Numeric && finite_only => {
             each(&mut |row| special(non_finite(texts.get(row))?, limits))
         }
@@ -107,9 +110,38 @@ fn may_break(texts: Texts, column: &Column) -> bool {
         || shortest_limit.is_some_and(|limit| texts.all().len() as u64 > limit && texts.longest() as u64 > limit)
 }
 
+/// The characters of UTF-8 text, or its UTF-16 units.
+pub fn text_length(text: &[u8], in_utf16: bool) -> u64 {
+    text.iter().map(|&byte| u64::from(byte & 0xC0 != 0x80) + u64::from(in_utf16 && byte >= 0xF0)).sum()
+}
+
+fn day_fault(day: i64, limits: &Limits) -> bool {
+    const GAP: std::ops::RangeInclusive<i64> = -141_437..=-141_428;
+    !COMMON_DAYS.contains(&day) | (limits.calendar_gap & GAP.contains(&day))
+}
+
+/// Text for a time column must be in a spelling that every server reads alike.
+fn moment_fault(text: &[u8], limits: &Limits) -> Option<Unfit> {
+    let Some(nanos) = Moment::scan(text)
+        .filter(|_| quick_date(&text[..10.min(text.len())]).is_some())
+        .and_then(|moment| moment.nanos(None))
+    else {
+        return Some(Unfit::NotOfType);
+    };
+    if day_fault(nanos.div_euclid(SECONDS_PER_DAY as i128 * 1_000_000_000) as i64, limits) {
+        return Some(Unfit::OutOfRange);
+    }
+    (nanos % 10i128.pow(9 - limits.finest_digits? as u32) != 0).then_some(Unfit::TooPrecise)
+}
+
+fn digits_fault(text: &[u8], limits: &Limits) -> Option<Unfit> {
+    let Some(number) = Number::scan(text) else { return Some(Unfit::NotFinite) };
+    (number.significant().1 > limits.significant_digits?.into()).then_some(Unfit::TooPrecise)
+}
+
 fn text_fault(text: &[u8], column: &Column) -> Option<Unfit> {
     let limits = &column.limits;
-    let chars = || text.iter().filter(|&&byte| byte & 0xC0 != 0x80).count() as u64;
+    let chars = || text_length(text, limits.counts_utf16);
     let bytes = text.len() as u64;
     if limits.no_nul && column.ty != Type::Binary && text.contains(&0) {
         Some(Unfit::Nul)

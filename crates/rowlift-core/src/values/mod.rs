@@ -16,6 +16,7 @@ pub use builder::{Builder, uuid};
 pub use cells::{Cells, Texts, Values, any_byte, append_escaped, append_start};
 pub use convert::Conversion;
 pub use guess::{Conventions, Guess, Style, is_null_word};
+pub use limits::text_length;
 pub use rule::{CellReader, CellRule};
 pub use spell::Speller;
 pub use unfit::Unfit;

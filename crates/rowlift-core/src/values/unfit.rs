@@ -8,6 +8,7 @@ pub enum Unfit {
     WrongLength,
     NotAChoice,
     Null,
+    NullKey,
     Nul,
     NotFinite,
     NotUtf8,
@@ -24,6 +25,10 @@ impl Unfit {
         Unfit::Other(Box::new((reason.into(), fix.into())))
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self, Unfit::Null | Unfit::NullKey)
+    }
+
     /// Completes a sentence that begins with the value.
     pub fn reason(&self, type_name: &str) -> String {
         match self {
@@ -34,6 +39,7 @@ impl Unfit {
             Unfit::WrongLength => format!("would be padded by {type_name}"),
             Unfit::NotAChoice => format!("is not one of the values of {type_name}"),
             Unfit::Null => "is not allowed, as the column is NOT NULL".into(),
+            Unfit::NullKey => "cannot be part of a key".into(),
             Unfit::Nul => "holds a NUL character, which the target cannot store in text".into(),
             Unfit::NotFinite => format!("cannot be stored in the target's {type_name}"),
             Unfit::NotUtf8 => "is not valid UTF-8".into(),
@@ -56,6 +62,7 @@ impl Unfit {
                 )
             }
             Unfit::Null => "supply a value, or let the target's column accept NULL".into(),
+            Unfit::NullKey => "give every row a key, or choose other columns with --key".into(),
             Unfit::Nul => format!("remove the character, or load the column as bytes with --type '{column}=binary'"),
             Unfit::NotFinite => format!("correct the value, or load the column as text with --type '{column}=text'"),
             Unfit::NotUtf8 => "correct the value in the source".into(),

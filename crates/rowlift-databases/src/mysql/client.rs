@@ -13,7 +13,7 @@ use mysql_common::proto::{MyDeserialize, MySerialize};
 use rowlift_core::{Error, ErrorKind, Result};
 
 use super::wire::Wire;
-use crate::session::{CONNECT_FIX, LOGIN_FIX, SPACE_FIX, TextRow};
+use crate::session::{CONNECT_FIX, SPACE_FIX, TextRow, denied};
 use crate::{Connection, tls};
 
 const QUIT: u8 = 0x01;
@@ -102,11 +102,10 @@ impl Client {
     }
 
     fn log_in(connection: &Connection, interruptible: bool) -> Result<Client> {
-        connection.check_options(&["socket"])?;
+        connection.check_options(&[Connection::NETWORK_OPTIONS, &["socket"]])?;
         let host = connection.option("socket").or(connection.host.as_deref()).unwrap_or("localhost");
-        let tls = tls::for_connection(connection, host)?;
-        let mut wire =
-            Wire::connect(host, connection.port.unwrap_or(3306), connection.connect_timeout(), interruptible)?;
+        let tls = tls::for_connection(connection, host, &|_| None)?;
+        let mut wire = Wire::connect(connection, host, interruptible)?;
         let greeting = checked(wire.read()?)?;
         let greeting: HandshakePacket = parse(&greeting)?;
 
@@ -126,7 +125,7 @@ impl Client {
         }
 
         let is_private = wanted.contains(Capability::CLIENT_SSL) || host.starts_with('/');
-        let password = connection.password.clone().or_else(|| std::env::var("MYSQL_PWD").ok()).unwrap_or_default();
+        let password = connection.password()?.or_else(|| std::env::var("MYSQL_PWD").ok()).unwrap_or_default();
         let mut plugin = greeting
             .auth_plugin()
             .filter(|plugin| *plugin == AuthPlugin::CachingSha2Password)
@@ -135,8 +134,10 @@ impl Client {
         let (mut nonce, mut first) = (greeting.nonce(), true);
         'plugin: loop {
             let failed = |cause: &dyn std::fmt::Display| {
-                Error::new(format!("the login method {} failed: {cause}", String::from_utf8_lossy(plugin.as_bytes())))
-                    .fix(LOGIN_FIX)
+                denied(Error::new(format!(
+                    "the login method {} failed: {cause}",
+                    String::from_utf8_lossy(plugin.as_bytes())
+                )))
             };
             if matches!(plugin, AuthPlugin::MysqlClearPassword | AuthPlugin::MysqlOldPassword) && !is_private {
                 return Err(failed(&"it would expose the password without TLS"));
@@ -348,7 +349,7 @@ fn checked(packet: Vec<u8>) -> Result<Vec<u8>> {
     let message = String::from_utf8_lossy(message).into_owned();
     let plain = Error::new(&message);
     Err(match u16::from_le_bytes([*low, *high]) {
-        1045 | 1698 => plain.fix(LOGIN_FIX),
+        1045 | 1698 => denied(plain),
         1049 => plain.fix("check the database's name at the end of the URL, or create the database"),
         1044 | 1142 | 1143 | 1227 => plain.fix("grant the privilege, or connect as a user who has it"),
         3 | 1021 | 1114 => plain.fix(SPACE_FIX),

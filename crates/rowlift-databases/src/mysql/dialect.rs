@@ -4,7 +4,8 @@ use rowlift_core::{Column, Index, Table, TableName, Type};
 use super::ENGINE;
 use super::types::{self, INSTANT_COMMENT, JSON_COMMENT};
 use crate::catalog::Question;
-use crate::dialect::{Dialect, Traits, Transaction};
+use crate::dialect::{Dialect, Traits, Transaction, Update};
+use crate::statement::Lexicon;
 
 pub struct MySql {
     pub is_mariadb: bool,
@@ -92,20 +93,20 @@ impl Dialect for MySql {
     fn traits(&self) -> Traits {
         Traits {
             engine: ENGINE,
-            parallel_loads: true,
+
             keyless_loads_collide: true,
             loads_lock_counters: true,
             transactional_ddl: false,
             // InnoDB stores rows in their key's order, so adding the key later would write them all again.
             primary_key_at_creation: true,
-            foreign_keys_at_creation: false,
+
             schema_wide_index_names: false,
             case_blind_columns: true,
             max_name_bytes: 64,
             max_columns: 1017,
             decimal_digits: Some(65),
-            lacks_wide_integers: false,
             lacks_nanoseconds: true,
+            ..Traits::USUAL
         }
     }
 
@@ -123,6 +124,10 @@ impl Dialect for MySql {
 
     fn literal(&self, text: &str) -> String {
         format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon { backslash_escapes: true, hash_comments: true, ..Lexicon::default() }
     }
 
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {
@@ -281,8 +286,18 @@ impl Dialect for MySql {
         Some(format!("SET foreign_key_checks = {}", on as u8))
     }
 
-    fn try_lease(&self, run: u64) -> Option<String> {
-        Some(format!("SELECT GET_LOCK('rowlift run {run:016x}', 0)"))
+    fn lease(&self, run: u64) -> Option<[String; 2]> {
+        let name = format!("'rowlift run {run:016x}'");
+        Some([format!("SELECT GET_LOCK({name}, 0)"), format!("DO RELEASE_LOCK({name})")])
+    }
+
+    fn compares_loosely(&self, column: &Column) -> bool {
+        let collation = column.native.as_ref().and_then(|native| native.collation.as_ref());
+        collation.is_some_and(|name| !name.ends_with("_nopad_bin") && !name.ends_with("_0900_bin"))
+    }
+
+    fn joins_need_indexes(&self) -> bool {
+        true
     }
 
     fn differs(&self, column: &Column, left: &str, right: &str) -> String {
@@ -293,9 +308,12 @@ impl Dialect for MySql {
         }
     }
 
-    fn update_from(&self, target: &str, source: &str, columns: &[String], condition: &str) -> String {
-        let assignments: Vec<_> = columns.iter().map(|column| format!("t.{column} = s.{column}")).collect();
-        format!("UPDATE {target} AS t JOIN {source} AS s ON {condition} SET {}", assignments.join(", "))
+    fn update_from(&self, update: &Update) -> String {
+        let Update { target, source, matched, condition, .. } = update;
+        format!(
+            "UPDATE {target} AS t JOIN {source} AS s ON {matched} SET {} WHERE {condition}",
+            update.assignments("t.")
+        )
     }
 
     fn delete(&self, target: &str, condition: &str) -> String {

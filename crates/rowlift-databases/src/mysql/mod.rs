@@ -129,6 +129,11 @@ impl Session for MySqlSession {
         self.dialect.clone()
     }
 
+    fn version(&mut self) -> Result<String> {
+        let product = if self.client.is_mariadb { "MariaDB" } else { "MySQL" };
+        Ok(format!("{product} {}", self.value("SELECT version()")?.unwrap_or_default()))
+    }
+
     fn default_schema(&self) -> Result<String> {
         self.client
             .connection
@@ -149,8 +154,8 @@ impl Session for MySqlSession {
         self.client.wire.ignore_interrupts();
     }
 
-    fn columns(&mut self, schema: &str, tables: &str) -> Result<Vec<(String, Column)>> {
-        catalog::columns(&mut self.client, &self.dialect.literal(schema), tables)
+    fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
+        catalog::columns(&mut self.client, &self.dialect.literal(schema), &self.dialect.literals(tables))
     }
 
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()> {

@@ -1,15 +1,16 @@
 //! The socket and the framing of packets.
 
 use std::io::{self, BufReader, IoSlice, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rowlift_core::{Error, ErrorKind, Result, interrupt};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::{ClientConfig, StreamOwned};
 
 use crate::session::CONNECT_FIX;
+use crate::{Connection, tls};
 
 const MAX_PAYLOAD: usize = 0xFF_FFFF;
 
@@ -86,40 +87,33 @@ fn broken(error: io::Error) -> Error {
     Error::of(ErrorKind::Transient, format!("the connection broke: {cause}"))
 }
 
-fn dial(host: &str, port: u16, timeout: Duration, patience: Arc<Patience>) -> io::Result<Box<dyn Transport>> {
+fn dial(connection: &Connection, host: &str, patience: Arc<Patience>) -> Result<Box<dyn Transport>> {
     #[cfg(unix)]
     if host.starts_with('/') {
         let socket = std::os::unix::net::UnixStream::connect(host)?;
         socket.set_read_timeout(Some(interrupt::POLL)).and(socket.set_write_timeout(Some(interrupt::POLL)))?;
         return Ok(Box::new(Patient(socket, patience)));
     }
-    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
+    let socket = connection.dial(host, connection.port.unwrap_or(3306))?;
     socket.set_read_timeout(Some(interrupt::POLL)).and(socket.set_write_timeout(Some(interrupt::POLL)))?;
     Ok(Box::new(Patient(socket, patience)))
 }
 
 impl Wire {
     /// A host that starts with `/` is a Unix socket.
-    pub fn connect(host: &str, port: u16, timeout: Duration, interruptible: bool) -> Result<Wire> {
+    pub fn connect(connection: &Connection, host: &str, interruptible: bool) -> Result<Wire> {
+        let timeout = connection.connect_timeout();
         let patience =
             Arc::new(Patience { interruptible: interruptible.into(), deadline: Some(Instant::now() + timeout).into() });
-        let transport = dial(host, port, timeout, patience.clone())
-            .map_err(|error| Error::new(Error::from(error).message()).fix(CONNECT_FIX))?;
+        let transport =
+            dial(connection, host, patience.clone()).map_err(|error| Error::new(error.message()).fix(CONNECT_FIX))?;
         Ok(Wire { stream: BufReader::with_capacity(1 << 18, transport), sequence: 0, patience })
     }
 
     pub fn into_tls(self, host: &str, config: ClientConfig) -> Result<Wire> {
-        let name =
-            host.to_string().try_into().map_err(|_| Error::new(format!("{host} is no name for a certificate")))?;
-        let mut tls = ClientConnection::new(Arc::new(config), name).map_err(|error| Error::new(error.to_string()))?;
+        let mut tls = tls::client(host, config)?;
         let mut transport = self.stream.into_inner();
-        tls.complete_io(&mut transport)
-            .map_err(|error| Error::from(error).at("TLS failed").fix(crate::tls::TLS_FIX))?;
+        tls.complete_io(&mut transport).map_err(|error| Error::from(error).at("TLS failed").fix(tls::TLS_FIX))?;
         Ok(Wire { stream: BufReader::with_capacity(1 << 18, Box::new(StreamOwned::new(tls, transport))), ..self })
     }
 

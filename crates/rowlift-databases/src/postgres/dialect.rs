@@ -1,30 +1,20 @@
-use rowlift_core::{Column, Index, Table, TableName, Type};
+use rowlift_core::{Column, Table, TableName, Type};
 
 use super::catalog::SEQUENCE;
 use super::{ENGINE, types};
 use crate::catalog::{HEIR, Question, ROW_POLICY};
 use crate::dialect::{Dialect, Traits, Transaction, format_name};
+use crate::statement::Lexicon;
 
 pub struct Postgres;
 
 impl Dialect for Postgres {
     fn traits(&self) -> Traits {
-        Traits {
-            engine: ENGINE,
-            parallel_loads: true,
-            keyless_loads_collide: false,
-            loads_lock_counters: false,
-            transactional_ddl: true,
-            primary_key_at_creation: false,
-            foreign_keys_at_creation: false,
-            schema_wide_index_names: true,
-            case_blind_columns: false,
-            max_name_bytes: 63,
-            max_columns: 1600,
-            decimal_digits: None,
-            lacks_wide_integers: false,
-            lacks_nanoseconds: true,
-        }
+        Traits { engine: ENGINE, max_name_bytes: 63, max_columns: 1600, lacks_nanoseconds: true, ..Traits::USUAL }
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon { dollar_strings: true, ..Lexicon::default() }
     }
 
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {
@@ -115,19 +105,6 @@ impl Dialect for Postgres {
         Some(format!("SELECT 1 WHERE to_regtype({}) IS NOT NULL", self.literal(name)))
     }
 
-    fn create_indexes(&self, name: &TableName, _: &Table, indexes: &[Index]) -> Vec<String> {
-        let create = |index: &Index| {
-            let unique = if index.unique { "UNIQUE " } else { "" };
-            format!(
-                "CREATE {unique}INDEX {} ON {} {}",
-                self.quote(&index.name),
-                self.table(name),
-                self.index_columns(index)
-            )
-        };
-        indexes.iter().map(create).collect()
-    }
-
     /// A new table gets its counter only now, so that the sequence is named after the table and not its staging.
     fn advance_counter(&self, name: &TableName, column: &Column, next: i128, is_new: bool) -> Vec<String> {
         let (table, quoted) = (self.table(name), self.quote(&column.name));
@@ -173,8 +150,13 @@ impl Dialect for Postgres {
         (!steps.is_empty()).then(|| format!("WITH {} SELECT 1", steps.join(", "))).into_iter().collect()
     }
 
-    fn try_lease(&self, run: u64) -> Option<String> {
-        Some(format!("SELECT pg_try_advisory_lock({run})::int"))
+    fn lease(&self, run: u64) -> Option<[String; 2]> {
+        Some([format!("SELECT pg_try_advisory_lock({run})::int"), format!("SELECT pg_advisory_unlock({run})")])
+    }
+
+    fn compares_loosely(&self, column: &Column) -> bool {
+        let collation = column.native.as_ref().and_then(|native| native.collation.as_ref());
+        column.type_name().ends_with("citext") || collation.is_some_and(|name| !name.ends_with("\"C\""))
     }
 
     /// Some types have no equality, and others call `1.0` and `1.00` equal. Their text tells them apart.

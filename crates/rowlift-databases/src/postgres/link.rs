@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use rowlift_core::{Error, ErrorKind, Result, interrupt};
 use tokio::runtime::Runtime;
-use tokio_postgres::config::SslMode;
+
 use tokio_postgres::error::DbError;
-use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::session::{CONNECT_FIX, LOGIN_FIX, Purpose, SPACE_FIX, TextRow};
+use super::login;
+use crate::session::{CONNECT_FIX, Purpose, SPACE_FIX, TextRow, denied};
 use crate::{Connection, catalog, tls};
 
 pub struct Link {
@@ -29,28 +30,9 @@ const SETTINGS: &str = "SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
     SET extra_float_digits = 3; SET bytea_output = 'hex'; SET standard_conforming_strings = on; \
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
-fn config(connection: &Connection) -> Result<(Config, Option<MakeRustlsConnect>)> {
-    connection.check_options(&["options", "application_name"])?;
-    let stated_or = |stated: &Option<String>, variable| stated.clone().or_else(|| std::env::var(variable).ok());
-    let host = stated_or(&connection.host, "PGHOST").unwrap_or("localhost".into());
-    let mut config = Config::new();
-    config.host(&host).application_name(connection.option("application_name").unwrap_or("rowlift"));
-    config.port(connection.port.or_else(|| std::env::var("PGPORT").ok()?.parse().ok()).unwrap_or(5432));
-    config.connect_timeout(connection.connect_timeout()).keepalives_idle(Duration::from_secs(60));
-    stated_or(&connection.user, "PGUSER").map(|user| config.user(user));
-    stated_or(&connection.password, "PGPASSWORD").map(|password| config.password(password));
-    stated_or(&connection.database, "PGDATABASE").map(|database| config.dbname(database));
-    connection.option("options").map(|options| config.options(options));
-    let tls = tls::for_connection(connection, &host)?;
-    config.ssl_mode(
-        tls.as_ref().map_or(SslMode::Disable, |tls| if tls.optional { SslMode::Prefer } else { SslMode::Require }),
-    );
-    Ok((config, tls.map(|tls| MakeRustlsConnect::new(tls.config))))
-}
-
 impl Link {
     pub fn open(connection: &Connection, purpose: Purpose) -> Result<Link> {
-        let (config, tls) = config(connection)?;
+        let (config, tls) = login::config(connection)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let connect = async {
             match tls.clone() {
@@ -154,12 +136,11 @@ fn patiently<T>(runtime: &Runtime, interruptible: bool, future: impl Future<Outp
 fn login_error(error: tokio_postgres::Error) -> Error {
     let error = translate(error).with_kind(ErrorKind::Failed);
     let mentions = |words: &[&str]| words.iter().any(|word| error.message().contains(word));
-    let fix = match () {
-        _ if mentions(&["TLS", "certificate"]) => tls::TLS_FIX,
-        _ if mentions(&["password"]) => LOGIN_FIX,
-        _ => CONNECT_FIX,
-    };
-    error.fix(fix)
+    match () {
+        _ if mentions(&["TLS", "certificate"]) => error.fix(tls::TLS_FIX),
+        _ if mentions(&["password"]) => denied(error),
+        _ => error.fix(CONNECT_FIX),
+    }
 }
 
 fn translate(error: tokio_postgres::Error) -> Error {
@@ -173,7 +154,7 @@ fn translate(error: tokio_postgres::Error) -> Error {
     let plain = Error::new(format!("{}{detail}", from_server.message()));
     let plain = from_server.hint().into_iter().fold(plain, Error::fix);
     match from_server.code().code() {
-        "28P01" | "28000" => plain.fix(LOGIN_FIX),
+        "28P01" | "28000" => denied(plain),
         "3D000" => plain.fix("check the database's name at the end of the URL, or create the database"),
         "3F000" => plain.fix("create the schema first"),
         "42501" => plain.fix("grant the privilege, or connect as a user who has it"),

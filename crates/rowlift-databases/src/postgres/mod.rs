@@ -5,6 +5,7 @@ mod decode;
 mod dialect;
 mod encode;
 mod link;
+mod login;
 mod numeric;
 mod source;
 mod types;
@@ -64,6 +65,10 @@ impl Session for PostgresSession {
         Arc::new(Postgres)
     }
 
+    fn version(&mut self) -> Result<String> {
+        Ok(format!("PostgreSQL {}", self.value("SHOW server_version")?.unwrap_or_default()))
+    }
+
     fn default_schema(&self) -> Result<String> {
         self.link.schema.clone().ok_or_else(|| {
             Error::new("the search path names no schema that exists").fix("name one, as in #SCHEMA.TABLE")
@@ -82,8 +87,8 @@ impl Session for PostgresSession {
         self.link.interruptible = false;
     }
 
-    fn columns(&mut self, schema: &str, tables: &str) -> Result<Vec<(String, Column)>> {
-        catalog::columns(&self.link, schema, tables)
+    fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
+        catalog::columns(&self.link, schema, &Postgres.literals(tables))
     }
 
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()> {

@@ -3,8 +3,8 @@
 use rowlift_core::values::{Builder, Speller};
 use rowlift_core::{Column, DefaultValue, ForeignKey, Native, Result, Table, TableName, Type};
 
-use super::merge::refuse_orphans;
-use super::plan::{Job, Route, Schedule};
+use super::job::{Job, Route, Schedule};
+use super::references::refuse_orphans;
 use crate::dialect::Dialect;
 use crate::session::Session;
 
@@ -20,16 +20,18 @@ pub fn default_clause(dialect: &dyn Dialect, column: &Column) -> Option<String> 
     let mut builder = Builder::new(&column.ty, 1);
     builder.push_text(text.as_bytes()).ok()?;
     let value = Speller::new(&builder.finish().ok()?, &column.ty, dialect.notation()).to_text(0)?;
-    let is_bare =
-        column.ty == Type::Boolean || (column.ty.is_number() && value.ends_with(|c: char| c.is_ascii_digit()));
-    Some(dialect.constant_default(column, if is_bare { value } else { dialect.literal(&value) }))
+    let is_word = column.ty.is_number() && !value.ends_with(|c: char| c.is_ascii_digit());
+    Some(
+        dialect
+            .constant_default(column, if is_word { dialect.literal(&value) } else { dialect.constant(column, &value) }),
+    )
 }
 
 pub fn definition(dialect: &dyn Dialect, column: &Column, table: &Table) -> String {
     let required = if column.nullable { "" } else { " NOT NULL" };
     let default = default_clause(dialect, column).map(|default| format!(" DEFAULT {default}")).unwrap_or_default();
     format!(
-        "{} {}{}{required}{default}",
+        "{} {}{}{default}{required}",
         dialect.quote(&column.name),
         column.type_name(),
         dialect.column_options(column, table)
@@ -50,7 +52,7 @@ fn foreign_key(dialect: &dyn Dialect, key: &ForeignKey, parent: &str) -> String 
 }
 
 pub fn create_table(dialect: &dyn Dialect, job: &Job, name: &TableName) -> String {
-    let (table, traits) = (&job.table, dialect.traits());
+    let (table, traits) = (&job.whole_table(), dialect.traits());
     let mut definitions: Vec<String> = table.columns.iter().map(|column| definition(dialect, column, table)).collect();
     if traits.primary_key_at_creation && !table.primary_key.is_empty() {
         definitions.push(dialect.primary_key(table));
@@ -77,7 +79,7 @@ pub fn create_staging(dialect: &dyn Dialect, job: &Job) -> String {
             ..column.clone()
         }
     };
-    let table = Table::new(job.staging.clone(), job.table.columns.iter().map(bare).collect());
+    let table = Table::new(job.staging.clone(), job.staged_columns(dialect).iter().map(bare).collect());
     let definitions: Vec<String> = table.columns.iter().map(|column| definition(dialect, column, &table)).collect();
     dialect.create_table(&job.staging, &definitions.join(", "), &table, true)
 }
@@ -97,14 +99,12 @@ pub fn create_types(session: &mut dyn Session, job: &Job) -> Result<Vec<String>>
 }
 
 pub fn add_columns(dialect: &dyn Dialect, job: &Job) -> Vec<String> {
-    let add = |column| {
-        format!("ALTER TABLE {} ADD COLUMN {}", dialect.table(&job.table.name), definition(dialect, column, &job.table))
-    };
+    let add = |column| dialect.add_column(&job.table.name, &definition(dialect, column, &job.table));
     job.added_columns().map(add).collect()
 }
 
 pub fn keys_and_indexes(dialect: &dyn Dialect, job: &Job, name: &TableName) -> Vec<String> {
-    let table = &job.table;
+    let table = &job.whole_table();
     let primary = (!dialect.traits().primary_key_at_creation && !table.primary_key.is_empty())
         .then(|| format!("ALTER TABLE {} ADD {}", dialect.table(name), dialect.primary_key(table)));
     primary.into_iter().chain(dialect.create_indexes(name, table, &table.indexes)).collect()
@@ -113,7 +113,7 @@ pub fn keys_and_indexes(dialect: &dyn Dialect, job: &Job, name: &TableName) -> V
 /// With `staged`, the new tables still have their staging names.
 pub fn add_foreign_keys(session: &mut dyn Session, job: &Job, schedule: &Schedule, staged: bool) -> Result<()> {
     let dialect = session.dialect();
-    let current = |name: &TableName| schedule.job(name).filter(|_| staged).map_or(name, |job| &job.staging).clone();
+    let current = |name: &TableName| schedule.job(name).filter(|_| staged).map_or(name, Job::destination).clone();
     for key in job.table.foreign_keys.iter() {
         let (child, parent) = (current(&job.table.name), current(&key.parent));
         let statement = format!(

@@ -4,7 +4,10 @@
 //! can take the lock knows that the run is dead. A resumable run's number is its flow's, and only a run of that flow
 //! removes its tables.
 
-use rowlift_core::{Error, Result, TableName, WriteOptions, interrupt};
+use std::fs::File;
+use std::path::PathBuf;
+
+use rowlift_core::{At, Error, Result, TableName, WriteOptions, folders, interrupt};
 
 use crate::Connection;
 use crate::catalog::OWN_PREFIX;
@@ -15,6 +18,7 @@ pub struct Leftovers {
     run: u64,
     flow: u64,
     resumable: bool,
+    lease_file: Option<File>,
     /// What to drop if the run ends now.
     pub tables: Vec<TableName>,
     pub types: Vec<String>,
@@ -26,17 +30,22 @@ const STAGE: &str = "stage";
 /// The digit is the version of these tables' layout.
 const RESUME: &str = "resume1";
 
-fn try_lease(session: &mut dyn Session, run: u64) -> Result<bool> {
-    match session.dialect().try_lease(run) {
-        Some(sql) => Ok(session.value(&sql)?.as_deref() == Some("1")),
-        None => Ok(true),
+/// Where the server has no locks of this kind, a lease is the lock on a file. That tells only of this machine's runs.
+fn lease_file(run: u64) -> Result<PathBuf> {
+    Ok(folders::state()?.join("leases").join(format!("{run:016x}")))
+}
+
+fn is_dead(session: &mut dyn Session, run: u64) -> Result<bool> {
+    match session.try_lease(run)? {
+        Some(taken) => Ok(taken),
+        None => Ok(File::open(lease_file(run)?).is_ok_and(|file| file.try_lock().is_ok())),
     }
 }
 
 /// The server may take a moment to notice that a run was killed.
-fn await_lease(session: &mut dyn Session, run: u64) -> Result<bool> {
+fn patiently(mut attempt: impl FnMut() -> Result<bool>) -> Result<bool> {
     for _ in 0..50 {
-        if try_lease(session, run)? {
+        if attempt()? {
             return Ok(true);
         }
         interrupt::check()?;
@@ -54,7 +63,7 @@ pub fn drop_tables<'a>(session: &mut dyn Session, tables: impl Iterator<Item = &
     }
     session.execute_all(dialect.check_references(false).as_slice()).ok();
     for table in tables {
-        session.execute(&format!("DROP TABLE IF EXISTS {}", dialect.table(table))).ok();
+        session.execute(&format!("DROP TABLE {}", dialect.table(table))).ok();
     }
     session.execute_all(dialect.check_references(true).as_slice()).ok();
 }
@@ -66,15 +75,32 @@ impl Leftovers {
             options.resume,
         );
         let run = if resumable { flow } else { flow ^ fastrand::u64(1..1 << RANDOM_BITS) };
-        Self { connection: connection.clone(), run, flow, resumable, tables: Vec::new(), types: Vec::new() }
+        Self {
+            connection: connection.clone(),
+            run,
+            flow,
+            resumable,
+            lease_file: None,
+            tables: Vec::new(),
+            types: Vec::new(),
+        }
     }
 
     pub fn staging_name(&self, load: usize) -> String {
         format!("{OWN_PREFIX}{}_{:016x}_{load}", if self.resumable { RESUME } else { STAGE }, self.run)
     }
 
-    pub fn take_lease(&self, session: &mut dyn Session) -> Result<()> {
-        if await_lease(session, self.run)? {
+    pub fn take_lease(&mut self, session: &mut dyn Session) -> Result<()> {
+        let take = || {
+            if let Some(taken) = session.try_lease(self.run)? {
+                return Ok(taken);
+            }
+            let path = lease_file(self.run)?;
+            path.parent().map(std::fs::create_dir_all).transpose().at(path.display())?;
+            self.lease_file = Some(File::create(&path).at(path.display())?).filter(|file| file.try_lock().is_ok());
+            Ok(self.lease_file.is_some())
+        };
+        if patiently(take)? {
             Ok(())
         } else {
             Err(Error::new("the same command is already running").fix("wait until it has ended"))
@@ -94,20 +120,24 @@ impl Leftovers {
         tables.iter().filter(move |name| self.resumable && name.starts_with(prefix.trim_end_matches('0')))
     }
 
-    /// Drops the staging tables of dead runs among a schema's tables. It uses a connection of its own, whose end
-    /// releases their leases. With `patient`, it waits a little for runs into this same target.
-    pub fn sweep(&self, schema: &str, tables: &[String], patient: bool) {
-        let staged: Vec<_> = tables.iter().filter_map(|name| Some((self.run_of(name)?, name))).collect();
-        let Some(Ok(mut session)) = staged.first().map(|_| self.connection.open(Purpose::Write)) else { return };
-        let mut verdicts = std::collections::HashMap::new();
-        let mut is_dead = |run: u64| {
-            let lease = if patient && (run ^ self.flow) >> RANDOM_BITS == 0 { await_lease } else { try_lease };
-            *verdicts.entry(run).or_insert_with(|| lease(&mut *session, run).unwrap_or(false))
-        };
-        let dead = staged.into_iter().filter(|&(run, _)| is_dead(run));
-        let dead: Vec<_> =
-            dead.map(|(_, name)| TableName { schema: Some(schema.into()), name: name.clone() }).collect();
-        drop_tables(&mut *session, dead.iter());
+    /// Drops the staging tables of dead runs among a schema's tables. With `patient`, it waits a little for runs into
+    /// this same target.
+    pub fn sweep(&self, session: &mut dyn Session, schema: &str, tables: &[String], patient: bool) {
+        let mut staged: Vec<_> = tables.iter().filter_map(|name| Some((self.run_of(name)?, name))).collect();
+        staged.sort();
+        for of_run in staged.chunk_by(|a, b| a.0 == b.0) {
+            let run = of_run[0].0;
+            let waits = patient && (run ^ self.flow) >> RANDOM_BITS == 0;
+            if !if waits { patiently(|| is_dead(session, run)) } else { is_dead(session, run) }.unwrap_or(false) {
+                continue;
+            }
+            let named = |(_, name): &(u64, &String)| TableName { schema: Some(schema.into()), name: (*name).clone() };
+            drop_tables(session, of_run.iter().map(named).collect::<Vec<_>>().iter());
+            match session.dialect().lease(run) {
+                Some([_, release]) => drop(session.query(&release)),
+                None => drop(lease_file(run).map(std::fs::remove_file)),
+            }
+        }
     }
 
     /// After publishing: drops the scratch tables, and keeps all else.
@@ -119,12 +149,21 @@ impl Leftovers {
 
 impl Drop for Leftovers {
     fn drop(&mut self) {
+        self.remove_tables();
+        if self.lease_file.is_some() && self.tables.is_empty() && !self.resumable {
+            lease_file(self.run).map(std::fs::remove_file).ok();
+        }
+    }
+}
+
+impl Leftovers {
+    fn remove_tables(&mut self) {
         // The tables of an embedded database went with its session.
         if (self.tables.is_empty() && self.types.is_empty()) || self.connection.is_embedded {
             return;
         }
         let Ok(mut session) = self.connection.open(Purpose::CleanUp) else { return };
-        drop_tables(&mut *session, self.tables.iter());
+        drop_tables(&mut *session, std::mem::take(&mut self.tables).iter());
         for name in self.types.iter().rev().filter(|_| !self.resumable) {
             session.execute(&format!("DROP TYPE {name}")).ok();
         }

@@ -4,23 +4,31 @@
 //! parallel into a table that is then *renamed*, or into a *scratch* table from which SQL moves them.
 
 mod ddl;
+mod duplicates;
+mod history;
+mod job;
 mod ledger;
 mod leftovers;
 mod merge;
+mod moving;
 mod pace;
 mod plan;
+mod references;
+mod scratch;
 mod stage;
 
 use std::sync::Arc;
 
 use rowlift_core::{
-    At, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Result, Sink, SinkTraits, Stage, Table,
-    TableName, WriteOptions, interrupt, names,
+    At, Changes, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Refusal, Result, Sink, SinkTraits,
+    Stage, Table, TableName, WriteOptions, interrupt, names,
 };
 
+use self::job::{Job, Route, Schedule};
 use self::ledger::Ledger;
 use self::leftovers::{Leftovers, drop_tables};
-use self::plan::{Job, Route, Schedule};
+use self::moving::{Move, has_rows};
+use self::scratch::Numbering;
 use self::stage::{Placing, TableStage};
 use crate::Connection;
 use crate::catalog::{self, Described};
@@ -42,9 +50,10 @@ pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<
         schema: String::new(),
         relations: Vec::new(),
         existing: Vec::new(),
-        schedule: Schedule::default(),
+        schedule: Arc::default(),
         started: false,
-        deleted: 0,
+        deleted: Vec::new(),
+        numberings: Arc::default(),
     }))
 }
 
@@ -62,9 +71,11 @@ struct DatabaseSink {
     /// The names of the schema's tables when the run began.
     relations: Vec<String>,
     existing: Vec<Option<Described>>,
-    schedule: Schedule,
+    schedule: Arc<Schedule>,
     started: bool,
-    deleted: u64,
+    /// For each job, the rows that it lost before a direct load.
+    deleted: Vec<u64>,
+    numberings: Arc<[Numbering]>,
 }
 
 impl DatabaseSink {
@@ -74,7 +85,7 @@ impl DatabaseSink {
 
     fn refuse_occupied(&mut self) -> Result<()> {
         for job in self.schedule.jobs.iter().filter(|job| job.existing.is_some() && self.options.mode == Mode::Create) {
-            if merge::has_rows(&mut *self.session, &job.table.name).at(self.label(job))? {
+            if has_rows(&mut *self.session, &job.table.name).at(self.label(job))? {
                 return Err(Mode::occupied(self.label(job)));
             }
         }
@@ -85,7 +96,7 @@ impl DatabaseSink {
         if std::mem::replace(&mut self.started, true) {
             return Ok(());
         }
-        self.leftovers.sweep(&self.schema, &self.relations, false);
+        self.leftovers.sweep(&mut *self.session, &self.schema, &self.relations, false);
         self.leftovers.take_lease(&mut *self.session)?;
         for job in &self.schedule.jobs {
             self.leftovers.types.extend(ddl::create_types(&mut *self.session, job).at(self.label(job))?);
@@ -94,7 +105,7 @@ impl DatabaseSink {
             self.begin()?;
             self.create_in_place()?;
             if self.options.mode == Mode::Replace {
-                self.deleted += merge::empty_unreferenced(&mut *self.session, &self.schedule).at(&self.connection)?;
+                self.deleted = moving::empty_targets(&mut *self.session, &self.schedule).at(&self.connection)?;
             }
         }
         Ok(())
@@ -107,27 +118,22 @@ impl DatabaseSink {
         tables.sort();
         let exclusive = self.options.mode != Mode::Append;
         let columns: Vec<_> = self.schedule.jobs.iter().flat_map(|job| &job.table.columns).collect();
-        let statements = self.dialect.begin(&Transaction {
-            tables: &tables,
-            columns: &columns,
-            exclusive,
-            tangled: self.schedule.tangled,
-        });
-        self.session.execute_all(&statements).at(&self.connection)?;
+        let transaction = Transaction { tables: &tables, columns: &columns, exclusive, tangled: self.schedule.tangled };
+        self.session.begin(Some(&transaction)).at(&self.connection)?;
         self.refuse_occupied()
     }
 
     /// Creates the new tables that are not staged under another name.
     fn create_in_place(&mut self) -> Result<()> {
-        let new = self.schedule.jobs.iter().filter(|job| job.existing.is_none() && job.route != Route::Renamed);
+        let new = self.schedule.jobs.iter().filter(|job| job.existing.is_none() && job.unnamed.is_none());
         let statements: Vec<_> = new.map(|job| ddl::create_table(&*self.dialect, job, &job.table.name)).collect();
         self.session.execute_all(&statements).map_err(|error| self.raced_or(error))
     }
 
     /// Gives the new tables their names. With `aside`, that is done on another connection, since it would commit.
     fn rename(&mut self, aside: bool) -> Result<()> {
-        let renamed = self.schedule.jobs.iter().filter(|job| job.route == Route::Renamed);
-        let renames: Vec<_> = renamed.map(|job| (job.staging.clone(), job.table.name.clone())).collect();
+        let renames: Vec<_> =
+            self.schedule.jobs.iter().filter_map(|job| Some((job.unnamed.clone()?, job.table.name.clone()))).collect();
         let statements = self.dialect.rename(&renames);
         let outcome = if aside && !renames.is_empty() {
             self.helpers.take(|| self.connection.open(Purpose::Write))?.execute_all(&statements)
@@ -146,14 +152,28 @@ impl DatabaseSink {
         Ok(())
     }
 
-    fn move_rows(&mut self) -> Result<()> {
-        self.deleted += merge::move_rows(&mut *self.session, &self.schedule, self.options.mode, &self.connection)?;
+    /// Creates the new tables that are filled from a scratch table before they get their names.
+    fn create_unnamed(&mut self) -> Result<()> {
+        for job in self.schedule.jobs.iter().filter(|job| job.route == Route::Scratch) {
+            let Some(name) = &job.unnamed else { continue };
+            self.leftovers.tables.push(name.clone());
+            drop_tables(&mut *self.session, Some(name).filter(|name| self.relations.contains(&name.name)).into_iter());
+            self.session.execute(&ddl::create_table(&*self.dialect, job, name)).at(self.label(job))?;
+        }
         Ok(())
+    }
+
+    fn ledgers(&self) -> Vec<TableName> {
+        self.schedule.jobs.iter().filter(|_| self.options.resume).map(|job| Ledger::of(&job.staging).0).collect()
+    }
+
+    fn has_existing(&self) -> bool {
+        self.schedule.jobs.iter().any(|job| job.existing.is_some())
     }
 
     /// Tells a name that another process has just taken from any other failure to create a table.
     fn raced_or(&mut self, error: Error) -> Error {
-        self.session.execute("ROLLBACK").ok();
+        self.session.rollback().ok();
         let now = catalog::relations(&mut *self.session, &self.schema).unwrap_or_default();
         let is_taken = |job: &Job| {
             job.existing.is_none()
@@ -170,7 +190,7 @@ impl DatabaseSink {
         let new: Vec<&Job> = self.schedule.jobs.iter().filter(|job| job.existing.is_none()).collect();
         for job in &new {
             let statements =
-                ddl::keys_and_indexes(&*self.dialect, job, if staged { &job.staging } else { &job.table.name });
+                ddl::keys_and_indexes(&*self.dialect, job, if staged { job.destination() } else { &job.table.name });
             let built = self.session.execute_all(&statements).at(self.label(job));
             built.map_err(|error| error.fix("correct the source's rows, or add --no-indexes"))?;
         }
@@ -198,26 +218,12 @@ impl DatabaseSink {
     fn guard_deleting(&mut self, receipts: &[Receipt]) -> Result<()> {
         // Among many tables some may well be empty, so only a source with no rows at all is suspect.
         let total = Receipt { rows: receipts.iter().map(|receipt| receipt.rows).sum(), ..Receipt::default() };
-        for (job, receipt) in self.schedule.jobs.iter().zip(receipts).filter(|_| self.options.mode == Mode::Replace) {
-            let Some(found) = &job.existing else { continue };
-            let loses_keys = receipt.rejected > 0 && !found.table.primary_key.is_empty();
-            let had_rows = |session: &mut dyn Session| {
-                if job.route == Route::Direct {
-                    Ok(self.deleted > 0)
-                } else {
-                    merge::has_rows(session, &job.table.name)
-                }
-            };
-            if (total.rows == 0 || loses_keys) && had_rows(&mut *self.session)? {
-                total.guard_emptying(&self.options, self.label(job))?;
-                if loses_keys {
-                    return Err(Error::new(format!(
-                        "{} rows were rejected, and replacing {} would delete their keys",
-                        receipt.rejected,
-                        self.label(job)
-                    ))
-                    .fix("correct the rows in the rejects file, or empty the table first"));
-                }
+        for (position, job) in self.schedule.jobs.iter().enumerate().filter(|(_, job)| job.existing.is_some()) {
+            let Err(refusal) = total.guard_emptying(&self.options, self.label(job)) else { break };
+            if self.deleted.get(position).is_some_and(|&rows| rows > 0)
+                || has_rows(&mut *self.session, &job.table.name)?
+            {
+                return Err(refusal);
             }
         }
         Ok(())
@@ -235,8 +241,7 @@ impl DatabaseSink {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.advance_counters()?;
-        self.decisive(|sink| sink.session.execute("COMMIT").map(drop).at(&sink.connection))
+        self.decisive(|sink| sink.session.commit().at(&sink.connection))
     }
 }
 
@@ -252,12 +257,14 @@ impl Sink for DatabaseSink {
             decimal_digits: traits.decimal_digits,
             lacks_nanoseconds: traits.lacks_nanoseconds,
             lacks_wide_integers: traits.lacks_wide_integers,
+            lacks_time_fractions: traits.lacks_time_fractions,
+            short_length: traits.short_length,
+            upper_case: Some(traits.upper_case),
         }
     }
 
     fn existing(&mut self, wanted: &[TableName]) -> Result<Vec<Option<Table>>> {
-        let stated = wanted.first().and_then(|name| name.schema.clone());
-        self.schema = stated.map_or_else(|| self.session.default_schema(), Ok).at(&self.connection)?;
+        self.schema = catalog::schema_of(&mut *self.session, wanted.first()).at(&self.connection)?;
         let all = catalog::relations(&mut *self.session, &self.schema).at(&self.connection)?;
         self.relations = all.iter().map(|(name, _)| name.clone()).collect();
         let pairs = names::pair(&wanted.iter().map(|name| &name.name).collect::<Vec<_>>(), &self.relations);
@@ -283,28 +290,35 @@ impl Sink for DatabaseSink {
             leftovers: &self.leftovers,
         };
         let (schedule, plan) = planner.plan(&mut *self.session, loads, existing)?;
-        self.schedule = schedule;
+        self.numberings = schedule.jobs.iter().map(|_| Numbering::default()).collect();
+        self.schedule = Arc::new(schedule);
         self.refuse_occupied()?;
         Ok(plan)
     }
 
     fn resume(&mut self, load: usize, current: &dyn Fn(&[Checkpoint]) -> bool) -> Result<Vec<Checkpoint>> {
         self.start()?;
-        let job = self.schedule.for_load(load)?;
+        let (position, job) = self.schedule.for_load(load)?;
         let (ledger, label) = (Ledger::of(&job.staging), self.label(job));
         let is_there = [&job.staging, &ledger.0].iter().all(|table| self.relations.contains(&table.name));
-        let found = if is_there { ledger.read(&mut *self.session, &job.staging).at(&label)? } else { None };
+        let found = if is_there { ledger.read(&mut *self.session, job).at(&label)? } else { None };
         if let Some(checkpoints) = found.filter(|checkpoints| !checkpoints.is_empty() && current(checkpoints)) {
+            if job.numbered {
+                self.numberings[position].resume(&mut *self.session, job).at(&label)?;
+            }
             return Ok(checkpoints);
         }
-        drop_tables(&mut *self.session, [&ledger.0, &job.staging].into_iter());
+        drop_tables(
+            &mut *self.session,
+            [&ledger.0, &job.staging].into_iter().filter(|table| self.relations.contains(&table.name)),
+        );
         self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
         ledger.create(&mut *self.session).at(&label).map(|()| Vec::new())
     }
 
     fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>> {
         self.start()?;
-        let job = self.schedule.for_load(load)?;
+        let (position, job) = self.schedule.for_load(load)?;
         let label = self.label(job);
         let into = if job.route == Route::Direct { &job.table.name } else { &job.staging };
         if job.route != Route::Direct && !self.options.resume {
@@ -314,8 +328,8 @@ impl Sink for DatabaseSink {
         let in_place = job.existing.as_ref().filter(|_| job.route == Route::Direct);
         let load = BulkLoad {
             table: self.dialect.table(into),
-            columns: job.table.columns.clone(),
-            has_key: !job.table.primary_key.is_empty(),
+            columns: job.staged_columns(&*self.dialect),
+            has_key: !job.table.primary_key.is_empty() && job.route != Route::Scratch,
             has_counter: in_place
                 .is_some_and(|found| found.table.columns.iter().any(|column| column.next_id.is_some())),
             has_triggers: in_place.is_some_and(|found| found.has(catalog::TRIGGER)),
@@ -326,42 +340,73 @@ impl Sink for DatabaseSink {
             _ => Placing::Staged {
                 helpers: self.dialect.traits().parallel_loads.then_some((&self.helpers, &self.connection)),
                 ledger: self.options.resume.then(|| Ledger::of(&job.staging)),
+                job,
+                numbering: &self.numberings[position],
             },
         };
         Ok(Box::new(TableStage::new(&mut *self.session, placing, load, label, &self.options)))
     }
 
-    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64> {
-        self.guard_deleting(&receipts)?;
-        let has_existing = self.schedule.jobs.iter().any(|job| job.existing.is_some());
-        // Once DDL outside the transaction has changed the staging tables, they cannot be taken over again.
-        let ledgers: Vec<_> =
-            self.schedule.jobs.iter().filter(|_| self.options.resume).map(|job| Ledger::of(&job.staging).0).collect();
-        if !self.dialect.traits().transactional_ddl || self.schedule.jobs.iter().any(|job| job.merge_key.is_some()) {
+    fn apply(&mut self, receipts: &[Receipt], refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Vec<Changes>> {
+        self.guard_deleting(receipts)?;
+        let (schedule, numberings) = (self.schedule.clone(), self.numberings.clone());
+        let (options, connection) = (self.options.clone(), self.connection.clone());
+        let deleted =
+            |position| Changes { deleted: self.deleted.get(position).copied().unwrap_or(0), ..Changes::default() };
+        let mut rows = Move {
+            schedule: &schedule,
+            options: &options,
+            connection: &connection,
+            receipts,
+            numberings: &numberings,
+            refused,
+            refusals: vec![0; receipts.len()],
+            changes: (0..receipts.len()).map(deleted).collect(),
+        };
+        // Once statements outside the transaction have changed the staging tables, they cannot be taken over again.
+        let transactional_ddl = self.dialect.traits().transactional_ddl;
+        if !transactional_ddl || options.set_aside || schedule.jobs.iter().any(|job| job.keying.is_some()) {
+            let ledgers = self.ledgers();
             drop_tables(&mut *self.session, ledgers.iter());
         }
-        merge::prepare_scratch_tables(&mut *self.session, &self.schedule, &self.connection)?;
-        if self.schedule.is_direct() {
+        rows.prepare(&mut *self.session)?;
+        if schedule.is_direct() {
             self.build_keys(false)?;
-            self.commit()?;
-        } else if self.dialect.traits().transactional_ddl {
+        } else if transactional_ddl {
             self.begin()?;
             self.create_in_place()?;
             self.rename(false)?;
             self.add_columns()?;
-            self.move_rows()?;
+            rows.run(&mut *self.session, false)?;
             self.build_keys(false)?;
-            self.commit()?;
-        } else if has_existing {
-            // Here DDL commits by itself, so new tables appear at the last moment, and go again if the commit fails.
+        } else {
+            // Here DDL commits by itself, so it all comes first, and new tables get their names at the last moment.
+            if schedule.jobs.iter().any(|job| job.route == Route::Scratch && job.unnamed.is_some()) {
+                self.create_unnamed()?;
+                self.session.begin(None)?;
+                rows.run(&mut *self.session, true)?;
+                self.session.commit()?;
+            }
             self.build_keys(true)?;
+            if !self.has_existing() {
+                return Ok(rows.finish());
+            }
             self.add_columns()?;
             self.begin()?;
-            self.move_rows()?;
+            rows.run(&mut *self.session, false)?;
+        }
+        self.advance_counters()?;
+        Ok(rows.finish())
+    }
+
+    fn publish(&mut self, _: Vec<Receipt>) -> Result<()> {
+        if self.schedule.is_direct() || self.dialect.traits().transactional_ddl {
+            self.commit()?;
+        } else if self.has_existing() {
+            // The new tables go again if the commit fails.
             self.rename(true)?;
             self.commit()?;
         } else {
-            self.build_keys(true)?;
             self.decisive(|sink| sink.rename(false))?;
         }
         let scratch =
@@ -370,10 +415,10 @@ impl Sink for DatabaseSink {
             .leftovers
             .earlier(&self.relations)
             .map(|name| TableName { schema: Some(self.schema.clone()), name: name.clone() });
-        let spent = ledgers.into_iter().chain(scratch).chain(earlier).collect();
+        let spent = self.ledgers().into_iter().chain(scratch).chain(earlier).collect();
         self.leftovers.drop_only(spent, &mut *self.session);
         // A run that was killed just before this one may have held its lease until now.
-        self.leftovers.sweep(&self.schema, &self.relations, true);
-        Ok(self.deleted)
+        self.leftovers.sweep(&mut *self.session, &self.schema, &self.relations, true);
+        Ok(())
     }
 }

@@ -3,79 +3,17 @@
 use std::collections::HashSet;
 
 use rowlift_core::{
-    At, Column, DefaultValue, Error, ForeignKey, Limits, Load, Mode, Plan, PlannedLoad, Result, Table, TableName,
-    WriteOptions, names,
+    At, Column, DefaultValue, Error, ForeignKey, Index, Keying, Limits, Load, Mode, Plan, PlannedLoad, Result, Table,
+    TableName, Type, VERSION_COLUMNS, WriteOptions, names,
 };
 
 use super::ddl;
-use super::leftovers::Leftovers;
+use super::job::{Job, Route, Schedule, in_dependency_order};
+use super::leftovers::{Leftovers, drop_tables};
 use crate::Connection;
 use crate::catalog::{self, Described, Kind};
 use crate::dialect::Dialect;
 use crate::session::Session;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    Direct,
-    Renamed,
-    Scratch,
-}
-
-/// One table's share of a run.
-pub struct Job {
-    /// Its position among the caller's loads.
-    pub load: usize,
-    /// The target with the columns that are written. For a new table it also has the keys and indexes to build.
-    pub table: Table,
-    pub existing: Option<Described>,
-    pub route: Route,
-    /// The rows come from this same engine, whose keys have the same meaning.
-    pub stays_home: bool,
-    pub staging: TableName,
-    /// The foreign keys that point at a table that is being replaced, each with its own table.
-    pub references: Vec<(TableName, ForeignKey)>,
-    /// The key by which old rows meet new ones, where deleting them all would reach other rows.
-    pub merge_key: Option<Vec<String>>,
-}
-
-impl Job {
-    pub fn added_columns(&self) -> impl Iterator<Item = &Column> {
-        let is_added =
-            |column: &&Column| self.existing.as_ref().is_some_and(|found| found.table.position(&column.name).is_none());
-        self.table.columns.iter().filter(is_added)
-    }
-
-    /// The existing columns whose values the server would round without a word, each with a type that does not.
-    pub fn rounded_columns(&self) -> impl Iterator<Item = (&Column, &String)> {
-        self.table.columns.iter().filter_map(|column| Some((column, column.limits.unrounded.as_ref()?)))
-    }
-
-    /// The keys that the database checks while rows are written.
-    pub fn enforced_keys(&self) -> &[ForeignKey] {
-        self.existing.as_ref().map_or(&[], |found| &found.table.foreign_keys)
-    }
-}
-
-#[derive(Default)]
-pub struct Schedule {
-    /// Parents come before their children, as far as cycles allow.
-    pub jobs: Vec<Job>,
-    pub tangled: bool,
-}
-
-impl Schedule {
-    pub fn is_direct(&self) -> bool {
-        self.jobs.iter().all(|job| job.route == Route::Direct)
-    }
-
-    pub fn for_load(&self, load: usize) -> Result<&Job> {
-        self.jobs.iter().find(|job| job.load == load).ok_or_else(|| Error::new("no such load was planned"))
-    }
-
-    pub fn job(&self, name: &TableName) -> Option<&Job> {
-        self.jobs.iter().find(|job| job.table.name == *name)
-    }
-}
 
 pub struct Planner<'a> {
     pub dialect: &'a dyn Dialect,
@@ -94,9 +32,10 @@ impl Planner<'_> {
     ) -> Result<(Schedule, Plan)> {
         let mut left_out = Vec::new();
         self.settle_names(&mut loads)?;
+        loads.iter_mut().for_each(|load| self.impose_key(load));
         self.settle_keys(&mut loads, &mut left_out);
         let mut jobs = Vec::new();
-        for (load, (Load { table, .. }, existing)) in loads.into_iter().zip(existing).enumerate() {
+        for (load, (Load { table, keying, .. }, existing)) in loads.into_iter().zip(existing).enumerate() {
             let label = self.connection.table_label(&table.name);
             let stays_home =
                 table.columns.iter().all(|column| column.native_in(self.dialect.traits().engine).is_some());
@@ -104,30 +43,41 @@ impl Planner<'_> {
                 Some(found) => self.fit_to(found, table),
                 None => self.design(table, &mut left_out),
             };
-            let table = table.at(label)?;
+            let table = table.at(&label)?;
+            let versions = self.version_columns(&table, existing.as_ref()).at(&label)?;
             let staging = table.name.sibling(self.leftovers.staging_name(load));
+            // A new table of rows that are known to be distinct needs no comparing.
+            let is_plain = |keying: &Keying| existing.is_none() && keying.is_unique && versions.is_none();
             jobs.push(Job {
                 load,
                 table,
+                keying: keying.filter(|keying| !is_plain(keying) || self.options.changes),
                 existing,
                 route: Route::Direct,
                 stays_home,
                 staging,
                 references: Vec::new(),
-                merge_key: None,
+                versions,
+                unnamed: None,
+                numbered: false,
+                has_ops: false,
             });
         }
         self.free_index_names(session, &mut jobs)?;
-        if self.options.mode == Mode::Replace {
+        if !matches!(self.options.mode, Mode::Create | Mode::Append | Mode::New) {
             self.find_references(session, &mut jobs)?;
         }
+        if self.options.mode == Mode::Replace {
+            jobs.iter_mut().try_for_each(|job| self.choose_replacement(job))?;
+        }
         let mut schedule = in_dependency_order(jobs);
-        self.choose_routes(&mut schedule);
+        self.choose_routes(session, &mut schedule)?;
         let planned = |job: &Job| PlannedLoad {
             load: job.load,
             target: self.connection.table_label(&job.table.name),
             creates: job.existing.is_none(),
             columns: job.table.columns.clone(),
+            key: job.keying.iter().flat_map(|keying| &keying.key).filter_map(|name| job.table.position(name)).collect(),
         };
         let plan = Plan { loads: schedule.jobs.iter().map(planned).collect(), left_out };
         Ok((schedule, plan))
@@ -168,6 +118,52 @@ impl Planner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A new table that is written by key gets that key as its primary one.
+    fn impose_key(&self, load: &mut Load) {
+        let (Some(keying), None, table) = (&load.keying, &load.existing, &mut load.table) else { return };
+        let own = std::mem::replace(&mut table.primary_key, keying.key.clone());
+        if !own.is_empty() && own != keying.key {
+            let columns = own.into_iter().map(|name| (name, false)).collect();
+            table.indexes.push(Index { name: format!("{}_source_key", table.name.name), unique: true, columns });
+        }
+        // With several versions of a row nothing is unique, and a closed version may refer to what has gone.
+        if self.options.mode == Mode::History {
+            table.foreign_keys.clear();
+            table.indexes.iter_mut().for_each(|index| index.unique = false);
+            table.columns.iter_mut().for_each(|column| column.next_id = None);
+        }
+    }
+
+    fn version_columns(&self, table: &Table, existing: Option<&Described>) -> Result<Option<[Column; 3]>> {
+        if self.options.mode != Mode::History {
+            return Ok(None);
+        }
+        if let Some(&position) = names::pair(&VERSION_COLUMNS, &table.column_names()).iter().flatten().next() {
+            return Err(Error::new(format!(
+                "the source has a column {}, as history needs",
+                table.columns[position].name
+            ))
+            .fix("give it another name with --rename"));
+        }
+        let columns: Vec<Column> = match existing {
+            Some(Described { table, .. }) => {
+                let pairs = names::pair(&VERSION_COLUMNS, &table.column_names());
+                pairs.into_iter().flatten().map(|position| table.columns[position].clone()).collect()
+            }
+            None => {
+                let named = VERSION_COLUMNS.map(|name| names::recased(name, self.dialect.traits().upper_case));
+                let columns = named.into_iter().zip([Type::Instant(6), Type::Instant(6), Type::Boolean]);
+                let own = Table::new(table.name.clone(), columns.map(|(name, ty)| Column::new(name, ty)).collect());
+                let declared = self.dialect.declare(&own).into_iter().zip([false, true, false]);
+                declared.map(|(column, nullable)| Column { nullable, ..column }).collect()
+            }
+        };
+        columns.try_into().map(Some).map_err(|_| {
+            Error::new(format!("a history table has the columns {}", VERSION_COLUMNS.join(", ")))
+                .fix("write to a new table, or add them: two timestamps with microseconds and a boolean")
+        })
     }
 
     /// Keeps the keys and indexes that can be built.
@@ -334,7 +330,7 @@ impl Planner<'_> {
             Kind::Table | Kind::Partition => {}
         }
         let hides_rows = [catalog::ROW_POLICY, catalog::HEIR].into_iter().find(|kind| found.has(kind));
-        if let Some(kind) = hides_rows.filter(|_| self.options.mode == Mode::Replace) {
+        if let Some(kind) = hides_rows.filter(|_| self.options.deletes_absent()) {
             let what = if kind == catalog::HEIR {
                 "empty the tables that inherit from it"
             } else {
@@ -344,7 +340,9 @@ impl Planner<'_> {
                 .fix("delete the old rows yourself, and use --mode append"));
         }
         let is_required = |column: &&Column| {
-            !column.nullable && column.default.is_none() && column.next_id.is_none() && !column.generated
+            let is_version =
+                self.options.mode == Mode::History && VERSION_COLUMNS.contains(&&*names::loose(&column.name));
+            !column.nullable && column.default.is_none() && column.next_id.is_none() && !column.generated && !is_version
         };
         let missing =
             found.table.columns.iter().filter(is_required).find(|column| source.position(&column.name).is_none());
@@ -363,7 +361,11 @@ impl Planner<'_> {
             .map(|position| &found.table.columns[position])
         {
             Some(theirs) => Column {
-                ty: if theirs.untyped || theirs.is_declared_like(ours) { ours.ty.clone() } else { theirs.ty.clone() },
+                ty: match theirs.finer_type_for(&ours.ty) {
+                    _ if theirs.untyped || theirs.is_declared_like(ours) => ours.ty.clone(),
+                    _ if theirs.limits.finest_digits.is_some() && ours.ty == Type::Text => Type::Text,
+                    finer => finer.unwrap_or(theirs.ty.clone()),
+                },
                 // A trigger may fill the column in.
                 nullable: theirs.nullable || (found.has(catalog::TRIGGER) && theirs.next_id.is_none()),
                 limits: if theirs.is_declared_like(ours) && theirs.limits.double_digits == ours.limits.double_digits {
@@ -388,67 +390,82 @@ impl Planner<'_> {
         let references = catalog::references(session, self.schema, &existing).at(self.connection)?;
         for job in jobs {
             job.references = references.iter().filter(|(_, key)| key.parent == job.table.name).cloned().collect();
-            let (Some(found), Some((child, first))) = (&job.existing, job.references.first()) else { continue };
-            let is_supplied =
-                |key: &&Vec<String>| !key.is_empty() && key.iter().all(|name| job.table.position(name).is_some());
-            let key =
-                [&found.table.primary_key, &first.parent_columns].into_iter().find(is_supplied).ok_or_else(|| {
-                    Error::new(format!(
-                        "{} refers to this table, and the source lacks its key {}",
-                        child.name,
-                        first.parent_columns.join(", ")
-                    ))
-                    .at(self.connection.table_label(&job.table.name))
-                    .fix("add the key to the source, so that rows can be matched and nothing is orphaned")
-                });
-            job.merge_key = Some(key?.clone());
         }
         Ok(())
     }
 
-    /// Loading straight into an existing table is the fastest way, and lets the database name a row that it refuses.
-    /// Since that transaction stays open throughout, either all tables go that way or none does.
-    fn choose_routes(&self, schedule: &mut Schedule) {
-        let traits = self.dialect.traits();
-        let would_block_source = self.options.source_may_need_target && self.connection.is_embedded;
+    /// A table is replaced by key if others refer to it, or if the keys of rejected rows must stay.
+    fn choose_replacement(&self, job: &mut Job) -> Result<()> {
+        let Some(found) = &job.existing else { return Ok(()) };
+        let is_supplied = |key: &&Vec<String>| !key.is_empty() && key.iter().all(|name| job.column(name).is_some());
+        let key = match job.references.first() {
+            None => Some(&found.table.primary_key).filter(is_supplied).filter(|_| self.options.set_aside),
+            Some((child, first)) => {
+                let key = [&found.table.primary_key, &first.parent_columns].into_iter().find(is_supplied);
+                let referred = first.parent_columns.join(", ");
+                Some(key.ok_or_else(|| {
+                    Error::new(format!("{} refers to this table, and the source lacks its key {referred}", child.name))
+                        .at(self.connection.table_label(&job.table.name))
+                        .fix("add the key to the source, so that rows can be matched and nothing is orphaned")
+                })?)
+            }
+        };
+        job.keying = key.map(|key| Keying { key: key.clone(), ..Keying::default() });
+        Ok(())
+    }
+
+    /// Whether this user may create a scratch table. One who may only insert can still load directly.
+    fn may_stage(&self, session: &mut dyn Session, job: &Job) -> bool {
+        let created = !self.options.dry_run && session.execute(&ddl::create_staging(self.dialect, job)).is_ok();
+        drop_tables(session, created.then_some(&job.staging).into_iter());
+        created
+    }
+
+    /// Loading straight into an existing table is usually the fastest way, and lets the database name a row that it
+    /// refuses. Since that transaction stays open throughout, either all tables go that way or none does.
+    fn choose_routes(&self, session: &mut dyn Session, schedule: &mut Schedule) -> Result<()> {
+        let (traits, options) = (self.dialect.traits(), self.options);
+        let would_block_source = options.source_may_need_target && self.connection.is_embedded;
         let suits_direct = |job: &Job| match &job.existing {
+            _ if job.keying.is_some() => false,
             Some(found) => {
-                job.merge_key.is_none()
-                    && !found.has(catalog::ROW_POLICY)
+                !found.has(catalog::ROW_POLICY)
                     && job.rounded_columns().next().is_none()
                     && job.added_columns().next().is_none()
             }
-            None => !traits.parallel_loads,
+            None => !traits.parallel_loads && traits.transactional_ddl,
         };
-        if !schedule.tangled && !self.options.resume && !would_block_source && schedule.jobs.iter().all(suits_direct) {
-            return;
+        let is_slow =
+            traits.stages_large_loads && options.large && options.jobs.min(self.connection.max_connections) > 1;
+        if !schedule.tangled
+            && !options.resume
+            && !would_block_source
+            && schedule.jobs.iter().all(suits_direct)
+            && !(is_slow && self.may_stage(session, &schedule.jobs[0]))
+        {
+            return Ok(());
         }
+        let any_existing = schedule.jobs.iter().any(|job| job.existing.is_some());
         for job in &mut schedule.jobs {
-            job.route = if job.existing.is_none() && traits.parallel_loads { Route::Renamed } else { Route::Scratch };
-            if job.route == Route::Scratch && !self.options.resume {
-                job.staging = self.dialect.scratch_name(&job.table.name, job.staging.name.clone());
+            let is_renamed = job.existing.is_none() && (traits.parallel_loads || !traits.transactional_ddl);
+            if is_renamed && job.keying.is_none() {
+                (job.route, job.unnamed) = (Route::Renamed, Some(job.staging.clone()));
+            } else {
+                job.route = Route::Scratch;
+                job.unnamed = (job.existing.is_none() && !traits.transactional_ddl)
+                    .then(|| job.staging.sibling(format!("{}_new", job.staging.name)));
+                job.has_ops = job.keying.is_some() && (options.set_aside || options.changes);
+                job.numbered = !job.stays_home || options.set_aside || options.changes;
+                if !options.resume {
+                    job.staging = self.dialect.scratch_name(&job.table.name, job.staging.name.clone());
+                }
+            }
+            if job.unnamed.is_some() && any_existing && !traits.transactional_ddl && self.connection.max_connections < 2
+            {
+                return Err(Error::new("creating some tables while filling others takes two connections here")
+                    .fix("raise max_connections, or copy the new tables by themselves"));
             }
         }
+        Ok(())
     }
-}
-
-fn in_dependency_order(mut waiting: Vec<Job>) -> Schedule {
-    let mut schedule = Schedule::default();
-    // Keys that are part of a new table's definition count too, once existing tables make the engine check them.
-    let any_existing = waiting.iter().any(|job| job.existing.is_some());
-    while !waiting.is_empty() {
-        let names: HashSet<TableName> = waiting.iter().map(|job| job.table.name.clone()).collect();
-        let is_ready = |job: &Job| {
-            !any_existing
-                || job.enforced_keys().iter().chain(&job.table.foreign_keys).all(|key| !names.contains(&key.parent))
-        };
-        let (mut ready, mut rest): (Vec<_>, Vec<_>) = waiting.into_iter().partition(is_ready);
-        if ready.is_empty() {
-            schedule.tangled = true;
-            ready.push(rest.remove(0));
-        }
-        schedule.jobs.extend(ready);
-        waiting = rest;
-    }
-    schedule
 }

@@ -5,17 +5,19 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use rowlift_core::{
-    At, Batch, Checkpoint, Error, ErrorKind, InOrder, Misfit, NativeRows, Places, Receipt, Result, Stage, StageWriter,
-    WriteOptions,
+    At, Batch, Checkpoint, Error, ErrorKind, InOrder, Misfit, NativeRows, Op, Places, Receipt, Result, Stage,
+    StageWriter, WriteOptions,
 };
 
+use super::job::Job;
 use super::ledger::Ledger;
 use super::pace::Pace;
+use super::scratch::Numbering;
 use crate::Connection;
 use crate::session::{BulkLoad, Purpose, Rows, Session};
 use crate::source::{Pool, Pooled};
 
-const REFUSAL_FIX: &str = "correct the row, or set such rows aside with --rejects FILE";
+pub const REFUSAL_FIX: &str = "correct the row, or set such rows aside with --rejects FILE";
 
 type Helpers<'s> = (&'s Pool<Box<dyn Session>>, &'s Connection);
 
@@ -26,7 +28,33 @@ pub enum Placing<'s> {
     Staged {
         helpers: Option<Helpers<'s>>,
         ledger: Option<Ledger>,
+        job: &'s Job,
+        numbering: &'s Numbering,
     },
+}
+
+/// Does `work` such that a refusal undoes just that: under a savepoint, or else in a transaction of its own.
+pub fn undoable<T>(
+    session: &mut dyn Session,
+    in_transaction: bool,
+    work: impl FnOnce(&mut dyn Session) -> Result<T>,
+) -> Result<T> {
+    let savepoint = session.dialect().savepoint().filter(|_| in_transaction);
+    match &savepoint {
+        Some(savepoint) => session.execute(savepoint.set).map(drop)?,
+        None if in_transaction => return work(session).map_err(|error| error.with_kind(ErrorKind::Failed)),
+        None => session.begin(None)?,
+    }
+    let outcome = work(session);
+    match (&outcome, &savepoint) {
+        (Err(error), _) if !matches!(error.kind(), ErrorKind::Refused { .. }) => return outcome,
+        (Err(_), Some(savepoint)) => session.execute(savepoint.undo).map(drop)?,
+        (Err(_), None) => session.rollback()?,
+        (Ok(_), Some(_)) => {}
+        (Ok(_), None) => session.commit()?,
+    }
+    savepoint.and_then(|savepoint| savepoint.release).map(|release| session.execute(release)).transpose()?;
+    outcome
 }
 
 pub struct TableStage<'s> {
@@ -34,6 +62,8 @@ pub struct TableStage<'s> {
     /// Where further connections come from, if the rows need not all be in one transaction.
     helpers: Option<Helpers<'s>>,
     pace: Pace,
+    /// For a scratch table with columns of Rowlift's own.
+    numbering: Option<(&'s Job, &'s Numbering)>,
     shared: Shared,
 }
 
@@ -54,6 +84,8 @@ struct Shared {
     holds_counter: bool,
     ledger: Option<Ledger>,
     rows: AtomicU64,
+    /// Those among them that only name a key.
+    kept: AtomicU64,
 }
 
 /// One connection's open statement.
@@ -75,12 +107,14 @@ impl<'s> TableStage<'s> {
         label: String,
         options: &WriteOptions,
     ) -> Self {
-        let (in_transaction, helpers, ledger) = match placing {
-            Placing::InTransaction => (true, None, None),
-            Placing::Staged { helpers, ledger } => (false, helpers, ledger),
+        let (in_transaction, helpers, ledger, numbering) = match placing {
+            Placing::InTransaction => (true, None, None, None),
+            Placing::Staged { helpers, ledger, job, numbering } => {
+                (false, helpers, ledger, (job.numbered || job.has_ops).then_some((job, numbering)))
+            }
         };
         let dialect = session.dialect();
-        let native_format = dialect.native_format(&load.columns);
+        let native_format = dialect.native_format(&load.columns).filter(|_| numbering.is_none());
         let pace = Pace::new(
             dialect.traits().keyless_loads_collide && !load.has_key && !options.set_aside && ledger.is_none(),
         );
@@ -98,10 +132,11 @@ impl<'s> TableStage<'s> {
             label,
             native_format,
             in_transaction,
-            set_aside: options.set_aside,
+            set_aside: options.set_aside && dialect.savepoint().is_some(),
             rows: AtomicU64::new(0),
+            kept: AtomicU64::new(0),
         };
-        Self { first, helpers, pace, shared }
+        Self { first, helpers, pace, numbering, shared }
     }
 }
 
@@ -123,28 +158,27 @@ impl<'s> Lane<'s> {
     }
 
     fn write(&mut self, shared: &Shared, pace: &Pace, rows: Rows) -> Result<Vec<Misfit>> {
-        match rows {
-            _ if rows.count() == 0 => {}
+        if rows.count() == 0 {
+            return Ok(Vec::new());
+        }
+        if shared.ledger.is_some() && !std::mem::replace(&mut self.in_piece, true) {
+            self.session().begin(None).at(&shared.label)?;
+        }
+        let places = match rows {
             Rows::Batch(batch) if shared.set_aside => return self.write_what_fits(shared, batch).at(&shared.label),
-            _ => {
-                if shared.ledger.is_some() && !std::mem::replace(&mut self.in_piece, true) {
-                    self.session().execute("BEGIN").at(&shared.label)?;
-                }
-                self.sent.push((
-                    rows.count(),
-                    if let Rows::Batch(batch) = rows { Some(batch.places.clone()) } else { None },
-                ));
-                if self.bytes == 0 {
-                    self.started = Instant::now();
-                }
-                self.bytes += rows.bytes();
-                self.session().send(&shared.load, rows).map_err(|error| self.locate(shared, error))?;
-                if self.bytes >= pace.statement_bytes() || shared.holds_counter {
-                    let (bytes, is_helper) = (self.bytes, matches!(self.held, Held::Pooled(_)));
-                    self.flush(shared)?;
-                    pace.record(bytes as f64 / self.started.elapsed().as_secs_f64(), is_helper);
-                }
-            }
+            Rows::Batch(batch) => Some(batch.places.clone()),
+            Rows::Native(_) => None,
+        };
+        self.sent.push((rows.count(), places));
+        if self.bytes == 0 {
+            self.started = Instant::now();
+        }
+        self.bytes += rows.bytes();
+        self.session().send(&shared.load, rows).map_err(|error| self.locate(shared, error))?;
+        if self.bytes >= pace.statement_bytes() || shared.holds_counter {
+            let (bytes, is_helper) = (self.bytes, matches!(self.held, Held::Pooled(_)));
+            self.flush(shared)?;
+            pace.record(bytes as f64 / self.started.elapsed().as_secs_f64(), is_helper);
         }
         Ok(Vec::new())
     }
@@ -161,11 +195,7 @@ impl<'s> Lane<'s> {
     fn checkpoint(&mut self, shared: &Shared, checkpoint: &Checkpoint) -> Result<()> {
         let Some(ledger) = shared.ledger.as_ref().filter(|_| std::mem::take(&mut self.in_piece)) else { return Ok(()) };
         self.flush(shared)?;
-        ledger
-            .record(self.session(), checkpoint)
-            .and_then(|()| self.session().execute("COMMIT"))
-            .map(drop)
-            .at(&shared.label)
+        ledger.record(self.session(), checkpoint).and_then(|()| self.session().commit()).at(&shared.label)
     }
 
     /// Names the source's place of a row that the database refused.
@@ -212,25 +242,10 @@ impl<'s> Lane<'s> {
     }
 
     fn attempt(&mut self, shared: &Shared, batch: &Batch) -> Result<()> {
-        let (begin, keep, undo): (_, _, &[&str]) = if shared.in_transaction {
-            (
-                "SAVEPOINT rowlift",
-                "RELEASE SAVEPOINT rowlift",
-                &["ROLLBACK TO SAVEPOINT rowlift", "RELEASE SAVEPOINT rowlift"],
-            )
-        } else {
-            ("BEGIN", "COMMIT", &["ROLLBACK"])
-        };
-        let session = self.session();
-        session.execute(begin)?;
-        match session.send(&shared.load, Rows::Batch(batch)).and_then(|()| session.flush()) {
-            Ok(written) => session.execute(keep).and_then(|_| shared.count(batch.rows, written)),
-            Err(error) if matches!(error.kind(), ErrorKind::Refused { .. }) => {
-                undo.iter().try_for_each(|statement| session.execute(statement).map(drop))?;
-                Err(error)
-            }
-            Err(error) => Err(error),
-        }
+        let write =
+            |session: &mut dyn Session| session.send(&shared.load, Rows::Batch(batch)).and_then(|()| session.flush());
+        let in_transaction = shared.in_transaction || self.in_piece;
+        shared.count(batch.rows, undoable(self.session(), in_transaction, write)?)
     }
 }
 
@@ -272,7 +287,10 @@ impl Stage for TableStage<'_> {
             FirstLane::Shared(lane) => lane.into_inner(),
         };
         first.flush(&self.shared)?;
-        Ok(Receipt { rows: self.shared.rows.into_inner(), ..Receipt::default() })
+        Ok(Receipt {
+            rows: self.shared.rows.into_inner().saturating_sub(self.shared.kept.into_inner()),
+            ..Receipt::default()
+        })
     }
 }
 
@@ -286,7 +304,7 @@ struct Writer<'w, 's> {
 
 impl Writer<'_, '_> {
     fn send(&mut self, sequence: u64, rows: Rows) -> Result<Vec<Misfit>> {
-        let TableStage { first, helpers, pace, shared } = self.stage;
+        let TableStage { first, helpers, pace, shared, .. } = self.stage;
         let first = match first {
             FirstLane::Only(turns) => {
                 let mut refused = Vec::new();
@@ -313,7 +331,14 @@ impl Writer<'_, '_> {
 
 impl StageWriter for Writer<'_, '_> {
     fn write(&mut self, sequence: u64, batch: &Batch) -> Result<Vec<Misfit>> {
-        self.send(sequence, Rows::Batch(batch))
+        let Some((job, numbering)) = self.stage.numbering else { return self.send(sequence, Rows::Batch(batch)) };
+        // The batches of one piece share its number.
+        let extended = numbering.extend(job, Some(sequence).filter(|_| self.stage.shared.ledger.is_none()), batch);
+        let mut refused = self.send(sequence, Rows::Batch(&extended))?;
+        refused.retain(|misfit| batch.ops.get(misfit.row) != Some(&Op::Keep));
+        let kept = batch.ops.iter().filter(|&&op| op == Op::Keep).count();
+        self.stage.shared.kept.fetch_add(kept as u64, Ordering::Relaxed);
+        Ok(refused)
     }
 
     fn write_native(&mut self, sequence: u64, rows: NativeRows) -> Result<()> {

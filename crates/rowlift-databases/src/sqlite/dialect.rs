@@ -3,6 +3,7 @@ use rowlift_core::{Column, Index, Table, TableName, Type};
 use super::{ENGINE, types};
 use crate::catalog::{CONFLICT_CLAUSE, Question};
 use crate::dialect::{Dialect, Traits, Transaction, format_name};
+use crate::statement::Lexicon;
 
 pub struct Sqlite;
 
@@ -11,19 +12,28 @@ impl Dialect for Sqlite {
         Traits {
             engine: ENGINE,
             parallel_loads: false,
-            keyless_loads_collide: false,
-            loads_lock_counters: false,
-            transactional_ddl: true,
+
             primary_key_at_creation: true,
             foreign_keys_at_creation: true,
-            schema_wide_index_names: true,
+
             case_blind_columns: true,
             max_name_bytes: 1 << 16,
             max_columns: 2000,
-            decimal_digits: None,
+
             lacks_wide_integers: true,
-            lacks_nanoseconds: false,
+            ..Traits::USUAL
         }
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon { bracket_names: true, ..Lexicon::default() }
+    }
+
+    /// An expression does not turn text into a number here, while a text column does turn a number into text.
+    fn parameter(&self, text: &str) -> String {
+        let is_plain =
+            text.parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() == text && text.len() < 16);
+        if is_plain { format!("({text})") } else { self.literal(text) }
     }
 
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {
@@ -132,6 +142,10 @@ impl Dialect for Sqlite {
     fn begin(&self, transaction: &Transaction) -> Vec<String> {
         let checks = format!("PRAGMA foreign_keys = {}", !transaction.tables.is_empty());
         vec![checks, "BEGIN IMMEDIATE".into(), format!("PRAGMA defer_foreign_keys = {}", transaction.tangled)]
+    }
+
+    fn joins_need_indexes(&self) -> bool {
+        true
     }
 
     fn differs(&self, _: &Column, left: &str, right: &str) -> String {

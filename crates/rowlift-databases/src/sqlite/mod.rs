@@ -124,6 +124,10 @@ impl Session for SqliteSession {
         Arc::new(Sqlite)
     }
 
+    fn version(&mut self) -> Result<String> {
+        self.value("SELECT count(*) FROM sqlite_schema").map(|_| format!("SQLite {}", rusqlite::version()))
+    }
+
     fn default_schema(&self) -> Result<String> {
         Ok("main".into())
     }
@@ -149,7 +153,13 @@ impl Session for SqliteSession {
         self.database.progress_handler(0, None::<fn() -> bool>).ok();
     }
 
-    fn columns(&mut self, _: &str, tables: &str) -> Result<Vec<(String, Column)>> {
+    /// Writers take turns on the whole file, and scratch tables go with their connection.
+    fn try_lease(&mut self, _: u64) -> Result<Option<bool>> {
+        Ok(Some(true))
+    }
+
+    fn columns(&mut self, _: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
+        let tables = Sqlite.literals(tables);
         // A lone INTEGER key is the row's own number, unless the table has an index for its key.
         let rows = self.query(&format!(
             "SELECT t.name, c.name, c.type, c.\"notnull\", c.dflt_value, c.hidden,

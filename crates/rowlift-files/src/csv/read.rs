@@ -174,7 +174,7 @@ impl Reading for CsvReading {
         let columns = columns.into_iter().zip(&settled.rules);
         let columns = columns.map(|(array, rule)| array.unwrap_or_else(|| new_null_array(&rule.ty.storage(), count)));
         let raw = raw.map(|spans| RawRows { text: block.text.into(), spans });
-        Ok(Batch { columns: columns.collect(), rows: count, places, misfits, skipped, raw })
+        Ok(Batch { columns: columns.collect(), rows: count, places, misfits, skipped, raw, ops: Vec::new() })
     }
 
     fn describe(&self, layout: &Layout) -> Description {

@@ -228,7 +228,13 @@ impl Sink for FileSink {
             outlet.columns = load.table.columns.iter().map(stored).collect();
             outlet.target.prepare(&outlet.columns)?;
             let (target, columns) = (outlet.target.label(), outlet.columns.clone());
-            plan.loads.push(PlannedLoad { load: index, target, creates: outlet.existing.is_none(), columns });
+            plan.loads.push(PlannedLoad {
+                load: index,
+                target,
+                creates: outlet.existing.is_none(),
+                columns,
+                key: Vec::new(),
+            });
         }
         Ok(plan)
     }
@@ -274,12 +280,11 @@ impl Sink for FileSink {
         }
     }
 
-    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<u64> {
+    fn publish(&mut self, receipts: Vec<Receipt>) -> Result<()> {
         for (outlet, receipt) in self.outlets.iter_mut().zip(&receipts) {
             outlet.target.seal(receipt)?;
         }
         rowlift_core::interrupt::check()?;
-        self.outlets.iter_mut().zip(receipts).try_for_each(|(outlet, receipt)| outlet.target.publish(receipt))?;
-        Ok(0)
+        self.outlets.iter_mut().zip(receipts).try_for_each(|(outlet, receipt)| outlet.target.publish(receipt))
     }
 }

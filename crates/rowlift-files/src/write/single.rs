@@ -212,11 +212,11 @@ impl Target for SingleFile {
             self.guard_workbook()?;
         }
         match self.write.mode {
-            Mode::Replace => Ok(None),
             Mode::Create if holds_rows(self.as_source()) => Err(Mode::occupied(self.label())),
-            Mode::Create => Ok(None),
+
             Mode::Append if self.as_source()?.table().columns.is_empty() => Ok(None),
             Mode::Append => self.appendable().map(Some),
+            _ => Ok(None),
         }
     }
 

@@ -85,9 +85,44 @@ fn rejects_take_bad_rows_and_those_the_database_refuses(engine: Engine) {
     let seen: Vec<_> = rejects.iter().map(|reject| [&reject[1], &reject[2], &reject[5]].join("|")).collect();
     assert_eq!(seen, ["2992||1,taken", "2993|id|x,word", "2994||7", "2995|id|,no id", "2997||10,twice"]);
 
-    desk.put("b.csv", "id,note\n1,a,b\n2,new\n");
-    desk.copy(&["b.csv", &table, "--mode", "replace", "--rejects", "bad.csv"]).fails_with(&["would delete their keys"]);
+    desk.put("b.csv", "id,note\n,,\n,a,b\n2,new\n");
+    desk.copy(&["b.csv", &table, "--mode", "replace", "--rejects", "bad.csv"])
+        .fails_with(&["seems to lack id", "cannot be read"]);
     assert_eq!(database.value("select count(*) from t"), "2993");
+}
+
+fn replacing_leaves_the_keys_of_rejected_rows_as_they_were(engine: Engine) {
+    let (desk, database) = (Desk::new(), Database::new(engine));
+    database.execute("create table t (id int primary key, n int, code int unique)");
+    desk.put("old.csv", "id,n,code\n1,1,1\n2,2,2\n3,3,3\n4,4,4\n").copy(&["old.csv", &database.table("t")]).succeeds();
+    // A bad value, a row that the database refuses for a new key and for an old one, and a repeated key.
+    desk.put("a.csv", "id,n,code\n1,x,1\n2,20,2\n5,5,2\n3,30,2\n6,6,4\n6,7,7\n");
+    desk.copy(&["a.csv", &database.table("t"), "--mode", "replace", "--rejects", "bad.csv", "--max-rejects", "3"])
+        .fails_with(&["too many"]);
+    let summary = desk.summary(&["a.csv", &database.table("t"), "--mode", "replace", "--rejects", "bad.csv"]);
+    assert_eq!(database.lines("select * from t order by id"), ["1|1|1", "2|20|2", "3|3|3", "6|6|4"]);
+    assert_eq!([&summary["inserted"], &summary["deleted"], &summary["rejected"]], [2, 2, 4]);
+    let lines: Vec<_> = csv::Reader::from_path(desk.path("bad.csv"))
+        .unwrap()
+        .into_records()
+        .map(|row| row.unwrap()[1].to_string())
+        .collect();
+    assert_eq!(lines, ["2", "7", "4", "5"]);
+}
+
+fn a_row_refused_after_staging_is_named_or_set_aside(engine: Engine) {
+    let (desk, database, table) = with_table(engine);
+    desk.put("in/1.csv", numbered_rows(10..20_000) + "2,taken\n")
+        .put("in/2.csv", "id,note\nx,word\n15,twice\n7,fine\n");
+    desk.copy(&["in/1.csv", &table, "--mode", "append", "--resume"])
+        .fails_with(&["1.csv, line 19992", "refused a row"]);
+    let command = ["in/*.csv", &table, "--mode", "append", "--resume", "--rejects", "bad.csv", "--jobs", "1"];
+    desk.put("in/3.csv", "id,note\n8,\"unclosed\n").put("in/0.csv", "id,note\ny,first\n");
+    desk.copy(&[&command[..], &["--max-rejects", "2"]].concat()).fails_with(&["3.csv"]);
+    let summary = desk.put("in/3.csv", "id,note\n8,closed\n").summary(&command);
+    assert_eq!([&summary["resumed"], &summary["inserted"], &summary["rejected"]], [19_993, 19_992, 4]);
+    assert_eq!(database.value("select count(*) from t"), "19994");
+    assert_eq!(desk.text("bad.csv").lines().count(), 5);
 }
 
 fn a_killed_run_leaves_the_old_table_and_the_next_clears_up(engine: Engine) {
@@ -272,6 +307,8 @@ macro_rules! conforms {
                 columns_match_by_name_or_position,
                 a_late_bad_row_changes_nothing_and_is_named,
                 rejects_take_bad_rows_and_those_the_database_refuses,
+                replacing_leaves_the_keys_of_rejected_rows_as_they_were,
+                a_row_refused_after_staging_is_named_or_set_aside,
                 a_killed_run_leaves_the_old_table_and_the_next_clears_up,
                 an_interrupted_run_cleans_up,
                 four_processes_append_at_once,

@@ -47,7 +47,10 @@ fn the_command_reference_is_current() {
         )
     };
     let intro = "# Commands\n\nThis page is the program's own help, written by `cargo xtask docs`.\n";
-    assert_current("commands.md", &format!("{intro}{}{}", section("copy"), section("inspect")));
+    assert_current(
+        "commands.md",
+        &(intro.to_string() + &["copy", "inspect", "connection", "connection add"].map(section).concat()),
+    );
 }
 
 /// The columns that a dry run would make.
@@ -74,19 +77,25 @@ fn type_table(desk: &Desk, source: &[&str], targets: &[(&str, String)]) -> Strin
 
 const OURS: &str = "boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64 float double decimal(12,2) decimal(38,10) \
     decimal(70,40) numeric text json uuid binary date time timestamp timestamptz duration";
-const DECLARED: [(Engine, &str); 3] = [
+const DECLARED: [(Engine, &str); 4] = [
     (
         Engine::Postgres,
         "boolean smallint integer bigint oid real float8 numeric(12,2) numeric money text varchar(40) char(4) name json jsonb \
-         xml uuid bytea bit(8) varbit date time timetz timestamp timestamptz interval inet cidr macaddr point line box path \
-         polygon circle tsvector tsquery int4range tstzrange int4multirange pg_lsn integer[]",
+         jsonpath xml uuid bytea bit(8) varbit date time timetz timestamp timestamptz interval inet cidr macaddr macaddr8 \
+         point line lseg box path polygon circle tsvector tsquery int4range int8range numrange daterange tsrange tstzrange \
+         int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange pg_lsn pg_snapshot \
+         txid_snapshot xid xid8 cid tid regclass regtype regproc regprocedure regoper regoperator regrole regnamespace \
+         regconfig regdictionary regcollation refcursor aclitem int2vector oidvector integer[]",
     ),
     (
         Engine::MySql,
-        "tinyint tinyint(1) smallint mediumint int bigint int_unsigned bigint_unsigned float double decimal(12,2) \
-         decimal(65,30) bit(1) bit(12) char(4) varchar(40) text longtext enum('a','bc') set('a','b') json binary(16) \
-         varbinary(40) blob geometry date time(3) datetime timestamp year",
+        "tinyint tinyint(1) smallint mediumint int bigint tinyint_unsigned smallint_unsigned mediumint_unsigned int_unsigned \
+         bigint_unsigned float double decimal(12,2) decimal(65,30) bit(1) bit(12) char(4) varchar(40) tinytext text \
+         mediumtext longtext enum('a','bc') set('a','b') json binary(16) varbinary(40) tinyblob blob mediumblob longblob \
+         geometry point linestring polygon multipoint multilinestring multipolygon geometrycollection vector(3) date time(3) \
+         datetime timestamp year",
     ),
+    (Engine::MariaDb, "json uuid inet4 inet6"),
     (Engine::Sqlite, "INTEGER REAL DECIMAL(12,2) NUMERIC TEXT VARCHAR(40) BLOB BOOLEAN DATE TIME DATETIME JSON"),
 ];
 
@@ -119,7 +128,8 @@ fn the_type_map_is_current() {
         let source = Database::new(engine);
         source.execute(&format!("create table s ({})", columns.join(", ")));
         let others: Vec<_> = targets.iter().filter(|(name, _)| *name != engine.to_string()).cloned().collect();
-        page += &format!("\n## From {engine}\n\n{}", type_table(&desk, &[&source.table("s")], &others));
+        let besides = if engine == Engine::MariaDb { "Its other types are MySQL's.\n\n" } else { "" };
+        page += &format!("\n## From {engine}\n\n{besides}{}", type_table(&desk, &[&source.table("s")], &others));
     }
     assert_current("types.md", &page);
 }

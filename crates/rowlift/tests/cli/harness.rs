@@ -37,6 +37,7 @@ impl Desk {
     /// An odd zone and a plain locale show any dependence on either.
     fn prepare(&self, mut command: Command) -> Command {
         command.current_dir(self.0.path()).env("TZ", "Pacific/Chatham").env("LC_ALL", "C");
+        command.env("ROWLIFT_CONFIG", self.path(".home/connections.yaml")).env("XDG_STATE_HOME", self.path(".home"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -8,6 +8,7 @@ mod folders;
 mod harness;
 mod messy_files;
 mod real_data;
+mod resuming;
 mod round_trips;
 mod streams;
 mod whole_databases;

@@ -1,0 +1,64 @@
+//! Finds the columns that the flags of a keyed mode name.
+
+use rowlift_core::{Error, Keying, Mode, Result, Table, VERSION_COLUMNS, names};
+
+/// What the user said, in the names of the source or of the target.
+#[derive(Clone, Debug, Default)]
+pub struct KeyFlags {
+    pub key: Vec<String>,
+    pub ignore: Vec<String>,
+    /// The only columns that make a new version. The others are overwritten.
+    pub track: Vec<String>,
+    pub overwrite: Vec<String>,
+    pub valid_from: Option<String>,
+}
+
+/// The table's own spelling of the columns that a flag names.
+pub fn columns_of(table: &Table, flag: &str, wanted: &[String]) -> Result<Vec<String>> {
+    let offered = table.column_names();
+    let found = |(name, pair): (&String, Option<usize>)| {
+        pair.map(|position| offered[position].clone()).ok_or_else(|| {
+            Error::new(format!("{flag}: the source has no column {name}"))
+                .fix(format!("its columns are {}", names::listed(&offered)))
+        })
+    };
+    wanted.iter().zip(names::pair(wanted, &offered)).map(found).collect()
+}
+
+impl KeyFlags {
+    /// `table` is the source's under the target's names.
+    pub(crate) fn resolve(&self, mode: Mode, table: &Table, existing: Option<&Table>) -> Result<Keying> {
+        let mut theirs = existing.map(|existing| existing.primary_key.clone()).unwrap_or_default();
+        theirs.retain(|name| mode != Mode::History || names::loose(name) != VERSION_COLUMNS[0]);
+        let key = match () {
+            _ if !self.key.is_empty() => columns_of(table, "--key", &self.key)?,
+            _ if !theirs.is_empty() => columns_of(table, "the target's primary key", &theirs)
+                .map_err(|error| Error::new(error.message()).fix("name the columns that identify a row with --key"))?,
+            _ if !table.primary_key.is_empty() => table.primary_key.clone(),
+            _ => {
+                return Err(Error::new("this mode needs a key, and neither side has a primary key")
+                    .fix(format!("name it with --key; the columns are {}", names::listed(&table.column_names()))));
+            }
+        };
+        let (ignored, tracked) =
+            (columns_of(table, "--ignore", &self.ignore)?, columns_of(table, "--track", &self.track)?);
+        let mut overwritten = columns_of(table, "--overwrite", &self.overwrite)?;
+        let time = columns_of(table, "--valid-from", self.valid_from.as_slice())?.pop();
+        if let Some(name) = ignored.iter().chain(&tracked).chain(&overwritten).find(|name| key.contains(name)) {
+            return Err(Error::new(format!("{name} is part of the key, so it never differs"))
+                .fix("leave it out of the other flags"));
+        }
+        let has_date =
+            |name: &&String| table.position(name).is_some_and(|position| table.columns[position].ty.has_date());
+        if let Some(name) = time.iter().find(|name| !has_date(name)) {
+            return Err(Error::new(format!("--valid-from: {name} holds no times"))
+                .fix(format!("add --type {name}=timestamptz")));
+        }
+        if !tracked.is_empty() {
+            let named = [key.clone(), ignored.clone(), tracked, Vec::from_iter(time.clone())].concat();
+            overwritten = table.column_names().into_iter().filter(|name| !named.contains(name)).collect();
+        }
+        let is_unique = !table.primary_key.is_empty() && table.primary_key.iter().all(|name| key.contains(name));
+        Ok(Keying { key, ignored, overwritten, time, is_unique })
+    }
+}
