@@ -4,8 +4,10 @@ mod arrow_types;
 mod contain;
 mod flat;
 mod int96;
+mod lengths;
 mod nested;
 mod read;
+mod thrift;
 mod write_arrow;
 mod write_parquet;
 

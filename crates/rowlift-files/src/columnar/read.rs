@@ -16,7 +16,7 @@ use rowlift_core::{
 
 use super::arrow_types::{into_storage, type_of};
 use super::contain::contained;
-use super::{int96, nested, parquet_error};
+use super::{int96, lengths, nested, parquet_error};
 use crate::read::input::{Input, Inputs};
 use crate::{Format, limits};
 
@@ -57,6 +57,7 @@ impl ColumnarSource {
                 let groups = footer.metadata().row_groups().iter().map(|group| group.num_rows() as u64);
                 (footer.schema().clone(), Some(groups.collect()))
             } else {
+                lengths::check_arrow(input.open_file()?).at(&input.label).map_err(unreadable)?;
                 (contained(&input.label, || open_arrow(input))?.schema(), None)
             };
             files.push(FileShape {
@@ -84,7 +85,9 @@ impl ColumnarSource {
             _ => read_footer(input, &self.files[file].int96_in_microseconds)?,
         };
         *cached = Some((file, footer.clone()));
+        drop(cached);
         let metadata = footer.metadata().row_groups().get(group).ok_or_else(|| Error::new("the file has changed"))?;
+        lengths::check_parquet_pages(input.open_file()?, metadata).map_err(unreadable)?;
         let rows = (self.chunk_bytes / row_bytes(metadata)).clamp(1, 16_384);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.open_file()?, footer);
         Ok(Box::new(builder.with_row_groups(vec![group]).with_batch_size(rows).build().map_err(parquet_error)?))
@@ -95,7 +98,8 @@ impl ColumnarSource {
 fn row_bytes(group: &RowGroupMetaData) -> usize {
     let column = |column: &parquet::file::metadata::ColumnChunkMetaData| {
         let content = column.unencoded_byte_array_data_bytes().unwrap_or(0).max(column.uncompressed_size());
-        content.max(column.num_values().saturating_mul(8))
+        let width = column.column_descr().type_length().max(8);
+        content.max(column.num_values().max(group.num_rows()).saturating_mul(width.into()))
     };
     (group.columns().iter().map(column).fold(0, i64::saturating_add) / group.num_rows().max(1)).max(1) as usize
 }
@@ -103,6 +107,7 @@ fn row_bytes(group: &RowGroupMetaData) -> usize {
 /// `in_microseconds` says how INT96 is read, once that is known.
 fn read_footer(input: &Input, in_microseconds: &OnceLock<bool>) -> Result<ArrowReaderMetadata> {
     let read = || {
+        lengths::check_parquet_footer(input.open_file()?)?;
         let footer =
             ArrowReaderMetadata::load(&input.open_file()?, ArrowReaderOptions::new()).map_err(parquet_error)?;
         int96::in_exact_unit(footer, input, in_microseconds)
@@ -244,7 +249,7 @@ impl Source for ColumnarSource {
 /// An Arrow file may hold all its rows in one batch.
 fn pieces(rows: &RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch> {
     let size = Batch::new(rows.columns().to_vec(), rows.num_rows(), Places::default()).bytes();
-    let step = rows.num_rows().div_ceil((size / (2 * bytes)).max(1)).max(1);
+    let step = rows.num_rows().div_ceil((size / (2 * bytes)).max(1)).clamp(1, 1 << 20);
     (0..rows.num_rows()).step_by(step).map(move |start| rows.slice(start, step.min(rows.num_rows() - start)))
 }
 
