@@ -14,7 +14,7 @@ mod xlsx;
 mod yaml;
 
 pub use format::{FileKind, Format};
-pub use options::{FileOptions, Location};
+pub use options::{FileOptions, Location, Verdict};
 pub use read::{open_each, open_source};
 pub use table_display::{draw_table, printable};
 pub use write::{open_sink, spoil_stdout};
@@ -27,6 +27,8 @@ mod limits {
     pub const ROW_BYTES: usize = 64 << 20;
     pub const COLUMNS: usize = 20_000;
     pub const NESTING: usize = 200;
+    /// How many times its own size a YAML file's aliases may repeat, beyond one row's worth.
+    pub const ALIAS_GROWTH: usize = 200;
     pub const WORKBOOK_BYTES: u64 = 4 << 30;
     /// A workbook's shared strings and styles are held in memory.
     pub const WORKBOOK_TABLE_BYTES: u64 = 256 << 20;

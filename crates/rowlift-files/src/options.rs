@@ -45,6 +45,25 @@ impl Location {
     }
 }
 
+/// The user's answer about a row that may not be data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Skip,
+    Keep,
+}
+
+impl std::str::FromStr for Verdict {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "skip" => Ok(Self::Skip),
+            "keep" => Ok(Self::Keep),
+            _ => Err("write skip or keep"),
+        }
+    }
+}
+
 /// What the user said about a file. Whatever is absent is detected, or has its usual value.
 #[derive(Clone, Debug, Default)]
 pub struct FileOptions {
@@ -59,6 +78,8 @@ pub struct FileOptions {
     pub date_format: Option<String>,
     pub decimal_mark: Option<Mark>,
     pub keep_empty_rows: bool,
+    pub units_row: Option<Verdict>,
+    pub totals_row: Option<Verdict>,
     pub filename_column: Option<String>,
     /// The run's own target, which a folder or glob around it does not include.
     pub target: Option<PathBuf>,

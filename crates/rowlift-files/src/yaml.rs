@@ -3,9 +3,10 @@
 //! They are read by rewriting them as JSON on the same lines, so that both formats follow one set of rules.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read, Write};
 
+use jiter::{Jiter, JiterResult, Peek};
 use rowlift_core::values::json::{JsonSpeller, write_string};
 use rowlift_core::values::number::Number;
 use rowlift_core::{Batch, Column, Error, Result, interrupt};
@@ -56,6 +57,7 @@ fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> 
         in_list: false,
         anchors: HashMap::new(),
         aliased: 0,
+        repeated: 0,
     };
     for event in Parser::new_from_iter(text) {
         let (event, span) = event.map_err(|error| {
@@ -64,6 +66,13 @@ fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> 
         })?;
         let line = span.start.line();
         rewriter.take(event, line).map_err(|error| error.at(format_args!("line {line}")))?;
+        if rewriter.repeated > limits::ROW_BYTES + span.end.index() * limits::ALIAS_GROWTH {
+            return Err(Error::new(format!(
+                "line {line}: aliases repeat more than the limit of {} times the file's size",
+                limits::ALIAS_GROWTH
+            ))
+            .fix("look for aliases that multiply"));
+        }
     }
     Ok(())
 }
@@ -78,6 +87,8 @@ struct Rewriter<'w> {
     anchors: HashMap<usize, Vec<u8>>,
     /// The bytes that this document's anchors hold.
     aliased: usize,
+    /// The bytes that aliases and merges have copied, in all documents.
+    repeated: usize,
 }
 
 struct Container {
@@ -86,6 +97,8 @@ struct Container {
     items: usize,
     start: usize,
     anchor: usize,
+    /// Which of its keys are `<<`.
+    merges: Vec<usize>,
 }
 
 impl Rewriter<'_> {
@@ -105,19 +118,31 @@ impl Rewriter<'_> {
                     )));
                 }
                 let is_mapping = matches!(event, Event::MappingStart(..));
-                self.open.push(Container { is_mapping, items: 0, start: self.row.len(), anchor });
+                self.open.push(Container { is_mapping, items: 0, start: self.row.len(), anchor, merges: Vec::new() });
                 self.row.push(if is_mapping { b'{' } else { b'[' });
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Container { is_mapping, start, anchor, .. }) = self.open.pop() else { return Ok(()) };
+                let Some(Container { is_mapping, start, anchor, merges, .. }) = self.open.pop() else { return Ok(()) };
                 self.row.push(if is_mapping { b'}' } else { b']' });
+                if !merges.is_empty() {
+                    let mapping = self.row.split_off(start);
+                    self.repeated += mapping.len();
+                    write_merged(&mapping, &merges, &mut self.row).map_err(|_| {
+                        Error::new("the merge key (<<) has something other than a mapping or a list of mappings")
+                            .fix("correct it, or put the key in quotes if it is an ordinary one")
+                    })?;
+                }
                 self.end_value(start, anchor)?;
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let is_key = self.begin_value(line)?;
                 let is_plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
-                if is_key && is_plain && text == "<<" {
-                    return Err(Error::new("merge keys (<<) are not read").fix("write the merged keys out"));
+                if is_key
+                    && is_plain
+                    && text == "<<"
+                    && let Some(mapping) = self.open.last_mut()
+                {
+                    mapping.merges.push(mapping.items / 2);
                 }
                 let start = self.row.len();
                 match plain_scalar(&text).filter(|_| is_plain && !is_key) {
@@ -130,6 +155,7 @@ impl Rewriter<'_> {
                 self.begin_value(line)?;
                 let json = self.anchors.get(&anchor).ok_or_else(|| Error::new("an alias refers to itself"))?;
                 self.row.extend_from_slice(json);
+                self.repeated += json.len();
                 self.end_value(0, 0)?;
             }
             _ => {}
@@ -172,6 +198,50 @@ impl Rewriter<'_> {
     }
 }
 
+/// The keys of the object that comes next, each with its value's JSON.
+fn entries<'j>(parser: &mut Jiter<'j>) -> JiterResult<Vec<(String, &'j [u8])>> {
+    let (mut entries, mut key) = (Vec::new(), parser.next_object()?.map(String::from));
+    while let Some(name) = key {
+        let start = parser.current_index();
+        parser.next_skip()?;
+        entries.push((name, parser.slice_to_current(start)));
+        key = parser.next_key()?.map(String::from);
+    }
+    Ok(entries)
+}
+
+/// Writes a mapping with the keys that its merges bring. Its own keys win, and then those that are merged first.
+fn write_merged(mapping: &[u8], merges: &[usize], out: &mut Vec<u8>) -> JiterResult<()> {
+    let parser = |json| Jiter::new(json).with_allow_inf_nan();
+    let own = entries(&mut parser(mapping))?;
+    let is_merge = |index: usize| merges.binary_search(&index).is_ok();
+    let mut taken: HashSet<String> =
+        (0..own.len()).filter(|&index| !is_merge(index)).map(|index| own[index].0.clone()).collect();
+    let mut all = Vec::new();
+    for (index, (key, value)) in own.into_iter().enumerate() {
+        if !is_merge(index) {
+            all.push((key, value));
+            continue;
+        }
+        let mut merged = parser(value);
+        let is_list = merged.peek()? == Peek::Array;
+        let mut has_more = !is_list || merged.known_array()?.is_some();
+        while has_more {
+            all.extend(entries(&mut merged)?.into_iter().filter(|(key, _)| taken.insert(key.clone())));
+            has_more = is_list && merged.array_step()?.is_some();
+        }
+    }
+    out.push(b'{');
+    for (index, (key, value)) in all.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write_string(key.as_bytes(), out);
+        out.push(b':');
+        out.extend_from_slice(value);
+    }
+    out.push(b'}');
+    Ok(())
+}
+
 /// The JSON of an unquoted scalar that is not text. As in CSV, a number with leading zeros is a code, and so text.
 fn plain_scalar(text: &str) -> Option<Cow<'_, str>> {
     Some(Cow::Borrowed(match text {
@@ -184,6 +254,10 @@ fn plain_scalar(text: &str) -> Option<Cow<'_, str>> {
         _ => {
             let number = Number::scan(text.as_bytes()).filter(|number| !matches!(number.whole, [b'0', _, ..]))?;
             if number.whole.is_empty() || number.fraction.is_empty() == text.contains('.') || text.starts_with('+') {
+                // Written out, a huge exponent would be as many digits.
+                if number.exponent.unsigned_abs() > 400 {
+                    return None;
+                }
                 let mut json = Vec::new();
                 number.write_plain(number.written_scale(), &mut json);
                 // A plus before a whole number is likelier a phone's than a sign.

@@ -179,9 +179,15 @@ pub struct SourceArguments {
     /// The source's numbers are like 1,234.5
     #[arg(long, conflicts_with = "decimal_comma", help_heading = "Files")]
     decimal_point: bool,
-    /// Load a line of bare separators as a row of NULLs
+    /// A line of bare separators is a row of NULLs, in the source and the target
     #[arg(long, help_heading = "Files")]
     keep_empty_rows: bool,
+    /// What to do with a row of units below the header [default: stop]
+    #[arg(long, value_name = "skip|keep", help_heading = "Files")]
+    units_row: Option<rowlift_files::Verdict>,
+    /// What to do with a last row that sums the others [default: stop]
+    #[arg(long, value_name = "skip|keep", help_heading = "Files")]
+    totals_row: Option<rowlift_files::Verdict>,
     /// Add a column with each row's file
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "filename", help_heading = "Files")]
     filename_column: Option<String>,
@@ -233,6 +239,8 @@ impl SourceArguments {
             date_format: self.date_format.clone(),
             decimal_mark: self.decimal_comma.then_some(Mark::Comma).or(self.decimal_point.then_some(Mark::Point)),
             keep_empty_rows: self.keep_empty_rows,
+            units_row: self.units_row,
+            totals_row: self.totals_row,
             filename_column: self.filename_column.clone(),
             ..FileOptions::default()
         };
@@ -270,6 +278,7 @@ impl CopyArguments {
             kind: self.to,
             partition_by: self.partition_by.clone(),
             max_file_size: self.max_file_size,
+            keep_empty_rows: self.source.keep_empty_rows,
             ..FileOptions::default()
         };
         // These three describe the source if it is delimited text, and otherwise the target.

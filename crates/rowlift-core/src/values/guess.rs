@@ -92,6 +92,10 @@ const NOT_DAY_FIRST: u32 = 1 << 12;
 const NOT_MONTH_FIRST: u32 = 1 << 13;
 const NANOSECONDS: u32 = 1 << 14;
 const BEYOND_NANOSECOND_YEARS: u32 = 1 << 15;
+/// Some cell fits the user's date format.
+const PATTERNED: u32 = 1 << 16;
+/// Some date is more than a number, which `20240315` is not.
+const SPELLED_DATE: u32 = 1 << 17;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Digits {
@@ -144,7 +148,7 @@ impl Guess {
     #[inline]
     pub fn observe(&mut self, text: &[u8], conventions: &Conventions) {
         match quick_integer(text) {
-            Some(value) if text.len() <= 15 => {
+            Some(value) if text.len() <= 15 && conventions.date_format.is_none() => {
                 self.seen |= NUMBER;
                 let whole = (text.len() - (value < 0) as usize) as u16;
                 self.numbers.iter_mut().for_each(|digits| digits.whole = digits.whole.max(whole));
@@ -159,11 +163,16 @@ impl Guess {
         }
         // The pattern goes before numbers, since it may be `%Y%m%d`.
         let patterned = conventions.date_format.as_ref().and_then(|pattern| Moment::scan_by(text, pattern));
+        self.seen |= if patterned.is_some() { PATTERNED } else { 0 };
         if patterned.is_none() && self.observe_number(text, conventions) {
             return;
         }
         if let Some(moment) = patterned.or_else(|| conventions.moment(text)) {
             self.observe_moment(moment);
+            match Number::scan(text).filter(|_| quick_integer(text).is_some()) {
+                Some(number) => self.numbers.iter_mut().for_each(|digits| digits.merge(Digits::of(text, number))),
+                None => self.seen |= SPELLED_DATE,
+            }
         } else if let Some(nanos) = scan_time(text).filter(|_| matches!(text, [_, _, b':', _, _, b':', ..])) {
             self.seen |= TIME | if nanos % 1000 == 0 { 0 } else { NANOSECONDS };
         } else if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
@@ -240,6 +249,15 @@ impl Guess {
         self.has(TEXT)
     }
 
+    /// Whether further cells have nothing to add: the column is text, and no date format waits for its first match.
+    pub fn is_final(&self, conventions: &Conventions) -> bool {
+        self.is_text() && (conventions.date_format.is_none() || self.fits_date_format())
+    }
+
+    pub fn fits_date_format(&self) -> bool {
+        self.has(PATTERNED)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.seen == 0
     }
@@ -303,6 +321,10 @@ impl Guess {
             INSTANT if dates_fit => Type::Instant(digits),
             kinds if kinds & !DATE == TIMESTAMP && dates_fit => Type::Timestamp(digits),
             kinds if kinds & !NON_FINITE == NUMBER => self.number_type(style.mark.unwrap_or(Mark::Point)),
+            // Among other numbers, those that happen to fit a pattern such as `%Y%m%d` are numbers too.
+            kinds if kinds & !(DATE | TIMESTAMP | NON_FINITE) == NUMBER && !self.has(SPELLED_DATE) => {
+                self.number_type(style.mark.unwrap_or(Mark::Point))
+            }
             _ => Type::Text,
         }
     }

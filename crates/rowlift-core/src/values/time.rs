@@ -59,6 +59,17 @@ impl Moment {
 
     /// Reads by a `strftime` pattern.
     pub fn scan_by(text: &[u8], pattern: &str) -> Option<Moment> {
+        // With nothing between the fields, `202411` would pass for 2024-1-1.
+        let width = |field: &str| match field {
+            "Y" => Some(4),
+            "j" => Some(3),
+            "y" | "m" | "d" | "H" | "M" | "S" => Some(2),
+            _ => None,
+        };
+        let digits = pattern.strip_prefix('%').and_then(|fields| fields.split('%').map(width).sum::<Option<usize>>());
+        if digits.is_some_and(|digits| digits != text.len()) {
+            return None;
+        }
         let mut parsed = Parsed::new();
         chrono::format::parse(&mut parsed, str::from_utf8(text).ok()?, StrftimeItems::new(pattern)).ok()?;
         let date = parsed.to_naive_date().ok()?;

@@ -1,28 +1,37 @@
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::new_null_array;
+use parking_lot::Mutex;
 use rowlift_core::values::number::{Mark, quick_decimal, ungroup};
 use rowlift_core::values::{CellReader, CellRule, Conventions, Unfit, is_null_word};
 use rowlift_core::{At, Batch, Column, Delivery, Error, Misfit, Places, RawRows, ReadOptions, Result, Skipped, Type};
 
 use super::sniff::{Head, sniff};
 use super::tokenizer::{Fault, Row, Span, Tokenizer};
+use super::totals::{self, Totals};
 use crate::read::blocks::{self, Block, Blocks, Boundaries};
 use crate::read::guessed::{Description, Evidence, ODD_LAYOUT, Reading, RuleContext, Seen, Settled, misguess};
 use crate::read::input::Input;
 use crate::read::transcode::ENCODING_FIX;
-use crate::{FileOptions, Format, limits};
+use crate::{FileOptions, Format, Verdict, limits};
 
 pub struct CsvReading {
     options: FileOptions,
     keep_raw: bool,
+    has_limit: bool,
+    /// What was found in each file that has been added up.
+    totals: Mutex<HashMap<Arc<str>, Option<Totals>>>,
 }
 
 pub struct Layout {
     pub head: Head,
     label: Arc<str>,
     is_sheet: bool,
+    input: Input,
+    /// The row of totals that is passed over.
+    totals: Option<Totals>,
 }
 
 impl Boundaries for Layout {
@@ -36,6 +45,10 @@ impl Boundaries for Layout {
 }
 
 impl Layout {
+    fn place(&self, line: u64) -> String {
+        format!("{} {line}", if self.is_sheet { "row" } else { "line" })
+    }
+
     /// The name of a field, which is made up for one that the header leaves empty.
     fn name(&self, field: usize) -> String {
         Some(self.head.names[field].clone()).filter(|name| !name.is_empty()).unwrap_or(format!("column{}", field + 1))
@@ -44,7 +57,43 @@ impl Layout {
 
 impl CsvReading {
     pub fn new(options: &FileOptions, read: &ReadOptions) -> Self {
-        Self { options: options.clone(), keep_raw: read.keep_raw }
+        Self {
+            options: options.clone(),
+            keep_raw: read.keep_raw,
+            has_limit: read.limit.is_some(),
+            totals: Mutex::default(),
+        }
+    }
+
+    fn blocks(&self, input: &Input) -> Result<Blocks> {
+        Blocks::open(input, self.options.encoding.as_deref().filter(|_| input.kind.format != Format::Xlsx))
+    }
+
+    fn find_totals(&self, input: &Input, head: &Head) -> Result<Option<Totals>> {
+        let mut known = self.totals.lock();
+        if let Some(totals) = known.get(&input.label) {
+            return Ok(*totals);
+        }
+        let mut blocks = self.blocks(input)?;
+        let start = blocks.peek(head.data_start)?.0.len().min(head.data_start);
+        blocks.skip(start, head.dialect.line_end);
+        let totals = totals::find(blocks, head.dialect, head.names.len())?;
+        known.insert(input.label.clone(), totals);
+        Ok(totals)
+    }
+
+    fn question_totals(&self, layout: &Layout, block: &Block) -> Result<()> {
+        // Under a limit, the input may never end.
+        if self.options.totals_row.is_none()
+            && (block.is_last || !self.has_limit)
+            && totals::may_end(block, layout.head.dialect)
+            && let Some(totals) = self.find_totals(&layout.input, &layout.head)?
+        {
+            return Err(Error::new(format!("{} holds the totals of the rows above it", layout.place(totals.line)))
+                .at(&layout.label)
+                .fix("add --totals-row skip to leave it out, or --totals-row keep to load it"));
+        }
+        Ok(())
     }
 
     fn conventions(&self, layout: &Layout) -> Conventions {
@@ -65,7 +114,7 @@ impl Reading for CsvReading {
 
     fn open(&self, input: &Input) -> Result<(Layout, Blocks)> {
         let is_sheet = input.kind.format == Format::Xlsx;
-        let mut blocks = Blocks::open(input, self.options.encoding.as_deref().filter(|_| !is_sheet))?;
+        let mut blocks = self.blocks(input)?;
         let mut window = 1 << 16;
         let head = loop {
             let (text, whole) = blocks.peek(window)?;
@@ -82,17 +131,20 @@ impl Reading for CsvReading {
             window *= 4;
         };
         blocks.skip(head.data_start, head.dialect.line_end);
-        Ok((Layout { head, label: input.label.clone(), is_sheet }, blocks))
+        let totals =
+            if self.options.totals_row == Some(Verdict::Skip) { self.find_totals(input, &head)? } else { None };
+        Ok((Layout { head, label: input.label.clone(), is_sheet, input: input.clone(), totals }, blocks))
     }
 
     fn observe(&self, layout: &Layout, block: Block, evidence: &mut Evidence) -> Result<u64> {
+        self.question_totals(layout, &block)?;
         let (width, conventions) = (layout.head.names.len(), self.conventions(layout));
         let mut guesses = vec![rowlift_core::values::Guess::default(); width];
         let (mut has_values, mut has_words) = (vec![false; width], vec![false; width]);
         let mut used: Vec<bool> = layout.head.names.iter().map(|name| !name.is_empty()).collect();
         let (mut rows, mut scratch) = (Rows::new(&block, layout, &self.options, false), Vec::new());
         while rows.advance() {
-            for (field, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| !guess.is_text()) {
+            for (field, guess) in guesses.iter_mut().enumerate().filter(|(_, guess)| !guess.is_final(&conventions)) {
                 for span in rows.spans[field..].iter().step_by(width).filter(|span| !span.is_null()) {
                     let cell = span.value(&block.text, &mut scratch);
                     used[field] |= !cell.trim_ascii().is_empty();
@@ -107,7 +159,7 @@ impl Reading for CsvReading {
                         }
                     }
                     guess.observe(cell, &conventions);
-                    if guess.is_text() {
+                    if guess.is_final(&conventions) {
                         break;
                     }
                 }
@@ -135,6 +187,7 @@ impl Reading for CsvReading {
     }
 
     fn decode(&self, layout: &Layout, block: Block, settled: &Settled) -> Result<Batch> {
+        self.question_totals(layout, &block)?;
         let width = layout.head.names.len();
         let names: Vec<String> = (0..width).map(|field| layout.name(field)).collect();
         let targets = settled.evidence.pair(&names);
@@ -191,13 +244,15 @@ impl Reading for CsvReading {
         let doubt = head
             .looks_like_data
             .then(|| format!("line {} as the header; add --no-header if it is data", head.title_lines + 1));
+        let units = head.units_line.map(|line| format!("the units in {}", layout.place(line)));
+        let totals = layout.totals.map(|totals| format!("the totals in {}", layout.place(totals.line)));
         if head.dialect.padded || head.names.iter().any(String::is_empty) {
             details.push((ODD_LAYOUT, "spaces or separators that are not part of any value".into()));
         }
         // Only a look at every cell finds the text cells that would pass for numbers.
         Description {
             details,
-            skipped: title.into_iter().chain(doubt).collect(),
+            skipped: [title, doubt, units, totals].into_iter().flatten().collect(),
             unnamed: self.options.no_header,
             needs_survey: layout.is_sheet,
         }
@@ -250,6 +305,7 @@ struct Rows<'b> {
     first_line: u64,
     head: &'b Head,
     options: &'b FileOptions,
+    is_sheet: bool,
     is_utf8: bool,
     spans: Vec<Span>,
     count: usize,
@@ -265,9 +321,12 @@ impl<'b> Rows<'b> {
 
     fn new(block: &'b Block, layout: &'b Layout, options: &'b FileOptions, keep_raw: bool) -> Self {
         let places = if layout.is_sheet { Places::rows } else { Places::lines };
+        let end = layout.totals.map_or(u64::MAX, |totals| totals.offset.saturating_sub(block.offset));
+        let text = &block.text[..end.min(block.text.len() as u64) as usize];
         Self {
-            text: &block.text,
-            tokenizer: Tokenizer::new(&block.text, layout.head.dialect),
+            text,
+            is_sheet: layout.is_sheet,
+            tokenizer: Tokenizer::new(text, layout.head.dialect),
             first_line: block.first_line,
             head: &layout.head,
             options,
@@ -298,7 +357,7 @@ impl<'b> Rows<'b> {
                 && !(row.spans_lines && self.doubts_quotes())
                 && self.is_utf8
                 && matches!(self.text.get(start..end), Some([b'!'..0xEF, ..]))
-                && self.text[row.start..row.end] != *self.head.header;
+                && !self.head.is_header(&self.text[row.start..row.end]);
             if plainly_data || self.admit(row, &mut spans, before) {
                 self.places.set(self.count, self.first_line + row.line);
                 self.raw.iter_mut().for_each(|raw| raw.push(row.start..row.end));
@@ -320,13 +379,17 @@ impl<'b> Rows<'b> {
     #[inline(never)]
     fn admit(&mut self, row: Row, spans: &mut Vec<Span>, first: usize) -> bool {
         let (width, cells) = (self.head.names.len(), &spans[first..]);
-        // In a file of one column, a blank line is the only way to write NULL.
-        let keeps_blank = cells.len() == width && (width == 1 || self.options.keep_empty_rows);
+        if self.is_sheet && self.text[row.start..row.end].iter().filter(|&&byte| byte != b',').eq(b" ") {
+            spans.truncate(first);
+            spans.resize(first + width, Span::default());
+            return true;
+        }
+        let keeps_blank = cells.len() == width && self.head.keeps_empty_rows;
         const OLD_END_OF_FILE: &[u8] = b"\x1a";
         if self.text[row.start..] == *OLD_END_OF_FILE
             || (!keeps_blank && row.fault.is_none() && cells.iter().all(|span| is_blank(*span, self.text)))
         {
-            self.skipped.empty_rows += (cells.len() == width && width > 1) as u64;
+            self.skipped.empty_rows += (cells.len() == width) as u64;
         } else if self.repeats_header(row) {
             self.skipped.repeated_headers += 1;
         } else {
@@ -344,7 +407,7 @@ impl<'b> Rows<'b> {
     /// Joined exports may repeat the byte order mark too. In one column, the header could as well be a value.
     fn repeats_header(&self, row: Row) -> bool {
         let line = &self.text[row.start..row.end];
-        self.head.names.len() > 1 && line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line) == self.head.header
+        self.head.names.len() > 1 && self.head.is_header(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
     }
 
     /// Tab-separated files often have no quoting. Stating the delimiter says that this one has.

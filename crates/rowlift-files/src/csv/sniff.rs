@@ -4,9 +4,10 @@ use rowlift_core::values::{Conventions, Guess, is_null_word};
 use rowlift_core::{Error, Result, names};
 
 use super::tokenizer::{Dialect, Fault, Tokenizer};
-use crate::read::blocks::Boundaries;
+use super::{null_rows, units};
+use crate::read::blocks::{Boundaries, count};
 use crate::read::transcode::ENCODING_FIX;
-use crate::{FileOptions, Format, limits};
+use crate::{FileOptions, Format, Verdict, limits};
 
 pub struct Head {
     pub dialect: Dialect,
@@ -14,11 +15,24 @@ pub struct Head {
     pub names: Vec<String>,
     /// The header as it is written, to recognise it when it comes again. Empty if there is none.
     pub header: Vec<u8>,
+    /// The same header as Rowlift writes it in a file with, or without, rows of NULLs.
+    pub twin_header: Option<Vec<u8>>,
+    pub keeps_empty_rows: bool,
     pub has_crlf: bool,
     /// Some of the header's names are numbers or dates.
     pub looks_like_data: bool,
     pub data_start: usize,
     pub title_lines: u64,
+    /// The line of units that is passed over.
+    pub units_line: Option<u64>,
+}
+
+impl Head {
+    #[inline(always)]
+    pub fn is_header(&self, line: &[u8]) -> bool {
+        line.len().abs_diff(self.header.len()) <= 2
+            && (line == self.header || self.twin_header.as_deref() == Some(line))
+    }
 }
 
 /// In the order in which a tie is settled: a comma is the likeliest to be part of a value.
@@ -88,52 +102,73 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     dialect.padded = width > 1 && full.peek().is_some() && full.all(|line| line.padded);
     let lines = if dialect.padded { padded } else { sample(dialect) };
 
+    let bare = Head {
+        dialect,
+        names: Vec::new(),
+        header: Vec::new(),
+        twin_header: None,
+        keeps_empty_rows: options.keep_empty_rows,
+        has_crlf,
+        looks_like_data: false,
+        data_start: text.len(),
+        title_lines: 0,
+        units_line: None,
+    };
     let Some(first) =
         lines.iter().position(|line| line.extent() > 0).or((options.no_header && !lines.is_empty()).then_some(0))
     else {
-        let empty = Head {
-            dialect,
-            names: Vec::new(),
-            header: Vec::new(),
-            has_crlf,
-            looks_like_data: false,
-            data_start: text.len(),
-            title_lines: 0,
-        };
-        return Ok(whole.then_some(empty));
+        return Ok(whole.then_some(bare));
     };
+    let written = |line: &Line| &text[start + line.start..start + line.end];
+    let is_marked = |line: &Line| format != Format::Xlsx && null_rows::is_marked(written(line), dialect.delimiter);
     let automatic = options.skip.is_none() && !options.no_header;
-    let header = if automatic {
+    let header = if !automatic {
+        first
+    } else if lines.iter().any(|line| line.cells.len() > 1) {
         first + find_header(&lines[first..], stated.is_some() || dialect.delimiter == usual)?
     } else {
-        first
+        // In Rowlift's own files, a blank line below the first is a NULL.
+        let is_own =
+            |line: &Line| is_marked(line) || text[start + line.next.min(text.len() - start)..].starts_with(b" \r");
+        first + if is_own(&lines[first]) { 0 } else { find_lone_header(&lines[first..])? }
     };
     let (line, below) = (&lines[header], &lines[header + 1..]);
     limits::check_columns(line.cells.len())?;
     let title_lines = if header > first { line.number } else { 0 };
     if options.no_header {
         let names = names::distinct(vec![String::new(); line.cells.len()]);
-        let data_start = start + if names.len() == 1 { 0 } else { line.start };
-        return Ok(Some(Head {
-            dialect,
-            names,
-            header: Vec::new(),
-            has_crlf,
-            looks_like_data: false,
-            data_start,
-            title_lines,
-        }));
+        let data_start = start + if options.keep_empty_rows { 0 } else { line.start };
+        return Ok(Some(Head { names, data_start, ..bare }));
     }
     let names = column_names(line, below)?;
+    let lines_before = count(dialect.line_end, &text[..start]);
+    let units = find_units(line, below).filter(|_| options.units_row != Some(Verdict::Keep));
+    if let Some(units) = units.filter(|_| options.units_row.is_none()) {
+        let unit = if format == Format::Xlsx { "row" } else { "line" };
+        return Err(Error::new(format!(
+            "{unit} {} looks like the columns' units, not like data",
+            lines_before + units.number + 1
+        ))
+        .fix("add --units-row skip to leave it out, or --units-row keep to load it"));
+    }
     Ok(Some(Head {
-        dialect,
         names,
-        header: text[start + line.start..start + line.end].to_vec(),
-        has_crlf,
+        header: written(line).to_vec(),
+        twin_header: null_rows::toggled(written(line), dialect.delimiter),
+        keeps_empty_rows: options.keep_empty_rows || is_marked(line),
         looks_like_data: automatic && !line.cells.iter().all(|cell| is_text(cell)),
-        data_start: (start + line.next).min(text.len()),
+        data_start: (start + units.unwrap_or(line).next).min(text.len()),
         title_lines,
+        units_line: units.map(|units| lines_before + units.number + 1),
+        ..bare
     }))
+}
+
+fn find_units<'l>(header: &Line, below: &'l [Line]) -> Option<&'l Line> {
+    let mut rows = below.iter().filter(|line| line.extent() > 0 && line.cells != header.cells);
+    let first = rows.next().filter(|line| line.sound)?;
+    let rest: Vec<&[Vec<u8>]> = rows.map(|line| &line.cells[..]).collect();
+    units::are_units(&first.cells, &rest).then_some(first)
 }
 
 fn lines(text: &[u8], whole: bool, dialect: Dialect) -> Vec<Line> {
@@ -187,7 +222,7 @@ fn choose_delimiter(usual: u8, sample: impl Fn(u8) -> Vec<Line>) -> u8 {
     scored.max_by_key(|&(count, _)| count).map_or(usual, |(_, delimiter)| delimiter)
 }
 
-fn is_text(cell: &[u8]) -> bool {
+pub fn is_text(cell: &[u8]) -> bool {
     let mut guess = Guess::default();
     guess.observe(cell, &Conventions::default());
     guess.is_text() || guess.is_empty()
@@ -242,14 +277,51 @@ fn find_header(lines: &[Line], delimiter_is_certain: bool) -> Result<usize> {
             return Ok(position);
         }
         let delimiter = if delimiter_is_certain { "" } else { ", or --delimiter , if the file has one column" };
-        return Err(Error::new(format!(
-            "either line {} or line {} could be the header",
-            lines[0].number + 1,
-            line.number + 1
-        ))
-        .fix(format!("add --skip {} if it is the second, --skip 0 if it is the first{delimiter}", line.number)));
+        return Err(two_headers(&lines[0], line, delimiter));
     }
     Ok(0)
+}
+
+fn two_headers(first: &Line, second: &Line, other_fix: &str) -> Error {
+    Error::new(format!("either line {} or line {} could be the header", first.number + 1, second.number + 1))
+        .fix(format!("add --skip {} if it is the second, --skip 0 if it is the first{other_fix}", second.number))
+}
+
+/// The header's position in a file of one column, where a title is as wide as the rows.
+fn find_lone_header(lines: &[Line]) -> Result<usize> {
+    const MAX_ROWS_ABOVE: usize = 5;
+    let is_word = |line: &Line| !is_null_word(&line.cells[0]) && is_text(&line.cells[0]);
+    let is_phrase = |line: &Line| line.cells[0].trim_ascii().contains(&b' ') || line.cells[0].starts_with(b"#");
+    let leading = lines.iter().take_while(|line| line.extent() == 0 || is_word(line)).count();
+    let words: Vec<usize> = (0..leading).filter(|&position| lines[position].extent() > 0).collect();
+    let after_gap = |position: usize| lines[position - 1].extent() == 0;
+    let values: Vec<&Line> = lines[leading..].iter().filter(|line| !is_null_word(&line.cells[0])).collect();
+    if let [above @ .., last] = &words[..]
+        && (1..=MAX_ROWS_ABOVE).contains(&above.len())
+        && !values.is_empty()
+        && !values.iter().any(|line| is_word(line))
+    {
+        let is_title = above.iter().all(|&position| is_phrase(&lines[position]));
+        if above.len() == 1 && units::is_unit(&lines[*last].cells[0]) && !after_gap(*last) {
+            return Ok(0);
+        } else if (after_gap(*last) && (is_title || above.len() == 1))
+            || above.iter().all(|&position| lines[position].cells[0].starts_with(b"# "))
+        {
+            return Ok(*last);
+        } else if is_title || after_gap(*last) || (above.len() == 1 && values.len() > 2) {
+            return Err(two_headers(&lines[0], &lines[*last], ""));
+        }
+    }
+    // Among words, only a gap near the top suggests a title. A file with a gap after every line has none.
+    let mut gaps = (1..words.len()).filter(|&index| after_gap(words[index]));
+    match gaps.next() {
+        Some(above @ ..=MAX_ROWS_ABOVE) if lines[words[above] + 1..].first().is_some_and(|next| next.extent() > 0) => {
+            let line = &lines[words[above]];
+            let is_title = !is_phrase(line) && words[..above].iter().all(|&position| is_phrase(&lines[position]));
+            if above == 1 || is_title { Err(two_headers(&lines[0], line, "")) } else { Ok(0) }
+        }
+        _ => Ok(0),
+    }
 }
 
 /// Whether lines above a gap are too many, or too much alike, to be the details of an export.

@@ -2,6 +2,7 @@ use rowlift_core::values::time::Notation;
 use rowlift_core::values::{Speller, Texts, any_byte, append_escaped, append_start};
 use rowlift_core::{Batch, Column};
 
+use super::null_rows;
 use crate::FileOptions;
 use crate::write::text::RowEncoding;
 
@@ -11,12 +12,20 @@ pub struct CsvEncoding {
     has_crlf: bool,
     with_header: bool,
     null: Vec<u8>,
+    keeps_empty_rows: bool,
 }
 
 impl CsvEncoding {
     pub fn new(columns: &[Column], delimiter: u8, has_crlf: bool, options: &FileOptions) -> Self {
         let null = options.null.clone().unwrap_or_default().into_bytes();
-        Self { columns: columns.to_vec(), delimiter, has_crlf, with_header: !options.no_header, null }
+        Self {
+            columns: columns.to_vec(),
+            delimiter,
+            has_crlf,
+            with_header: !options.no_header,
+            null,
+            keeps_empty_rows: options.keep_empty_rows,
+        }
     }
 
     /// With one column, a reader that detects the separator could take any of them for it.
@@ -56,6 +65,27 @@ impl RowEncoding for CsvEncoding {
         }
         out.last_mut().into_iter().for_each(|last| *last = b'\n');
         out
+    }
+
+    fn first_empty_row(&self, batch: &Batch) -> Option<usize> {
+        if !self.null.trim_ascii().is_empty() || batch.columns.iter().any(|column| column.null_count() == 0) {
+            return None;
+        }
+        let filled = batch.columns.iter().filter_map(|column| column.nulls()).map(|nulls| nulls.inner().clone());
+        (!&filled.reduce(|a, b| &a | &b)?).set_indices().next()
+    }
+
+    fn header_for_empty_rows(&self) -> Option<Vec<u8>> {
+        let header = self.header();
+        let line = header.strip_suffix(b"\n")?;
+        if null_rows::is_marked(line, self.delimiter) {
+            return Some(header);
+        }
+        Some([&null_rows::toggled(line, self.delimiter)?[..], b"\n"].concat())
+    }
+
+    fn expects_empty_rows(&self) -> bool {
+        self.keeps_empty_rows
     }
 
     fn write_rows(&self, batch: &Batch, out: &mut Vec<u8>) {

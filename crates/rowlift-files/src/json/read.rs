@@ -35,11 +35,11 @@ impl JsonReading {
     }
 
     /// Whether a string may stand for something else: a date, a time, NULL, or a number that JSON cannot spell. Unlike
-    /// in CSV, dates that are not in ISO order stay text unless the user names their format.
+    /// in CSV, dates that are not in ISO order stay text unless the user names a format or a date type.
     fn may_be_typed(&self, text: &[u8]) -> bool {
         let iso =
             text.get(..10).and_then(quick_date).is_some() || (text.get(2) == Some(&b':') && scan_time(text).is_some());
-        let by_pattern = |pattern| Moment::scan_by(text, pattern).is_some();
+        let by_pattern = |pattern| Moment::scan_by(text, pattern).or_else(|| Moment::scan(text)).is_some();
         (iso && !text.ends_with(b" "))
             || is_null_word(text)
             || matches!(text, b"NaN" | b"Infinity" | b"-Infinity")
@@ -70,6 +70,7 @@ impl Reading for JsonReading {
         match (wish, wishes.delivery) {
             (None, Delivery::Text) => Ok(CellRule::fixed(Type::Text)),
             (None, delivery) if delivery == Delivery::Json || column.is_nested => Ok(CellRule::fixed(Type::Json)),
+            (None, _) if column.has_loose_dates => Ok(CellRule::fixed(Type::Text)),
             _ => CellRule::new(&column.guess, conventions, file, wish.map(|wish| wish.ty.clone()), complete),
         }
     }
@@ -282,10 +283,15 @@ impl Visitor for Observer<'_> {
     fn value(&mut self, column: usize, value: Option<Value>) -> Result<()> {
         let (seen, Some(Value { kind, text })) = (&mut self.evidence.columns[column], value) else { return Ok(()) };
         seen.is_nested |= kind == Kind::Nested;
-        if seen.guess.is_text() || kind == Kind::Nested || (kind == Kind::String && !self.reading.may_be_typed(text)) {
+        if seen.guess.is_final(&self.conventions) || kind == Kind::Nested {
             seen.guess.observe_text();
-        } else {
+        } else if kind == Kind::Literal || self.reading.may_be_typed(text) {
             seen.guess.observe(text, &self.conventions);
+        } else if Moment::scan(text.trim_ascii()).is_some() {
+            seen.has_loose_dates = true;
+            seen.guess.observe(text, &self.conventions);
+        } else {
+            seen.guess.observe_text();
         }
         Ok(())
     }

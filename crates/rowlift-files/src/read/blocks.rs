@@ -13,6 +13,8 @@ use crate::limits;
 pub struct Block {
     pub text: Vec<u8>,
     pub first_line: u64,
+    /// The bytes of text before it.
+    pub offset: u64,
     pub is_last: bool,
     /// The stored bytes that this block stands for.
     pub weight: u64,
@@ -36,6 +38,7 @@ pub struct Blocks {
     /// Text that is read and not yet handed out.
     pending: Vec<u8>,
     line: u64,
+    offset: u64,
     consumed: Arc<AtomicU64>,
     finished: bool,
 }
@@ -50,6 +53,7 @@ impl Blocks {
             ended: false,
             pending: Vec::new(),
             line: 1,
+            offset: 0,
             consumed,
             finished: false,
         })
@@ -70,6 +74,7 @@ impl Blocks {
     /// Drops text that was peeked at.
     pub fn skip(&mut self, bytes: usize, line_end: u8) {
         self.line += count(line_end, &self.pending[..bytes]);
+        self.offset += bytes as u64;
         self.pending.drain(..bytes);
     }
 
@@ -99,9 +104,16 @@ impl Blocks {
         rest.extend_from_slice(&self.pending[end..]);
         let mut text = std::mem::replace(&mut self.pending, rest);
         text.truncate(end);
-        let first_line = self.line;
+        let (first_line, offset) = (self.line, self.offset);
+        self.offset += end as u64;
         self.line += count(boundaries.line_end(), &text);
-        Ok(Some(Block { text, first_line, is_last: self.finished, weight: self.consumed.swap(0, Ordering::Relaxed) }))
+        Ok(Some(Block {
+            text,
+            first_line,
+            offset,
+            is_last: self.finished,
+            weight: self.consumed.swap(0, Ordering::Relaxed),
+        }))
     }
 }
 

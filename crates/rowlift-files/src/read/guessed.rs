@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::number::Mark;
@@ -56,6 +56,8 @@ pub struct Seen {
     pub guess: Guess,
     /// Some value is a list or an object.
     pub is_nested: bool,
+    /// Some string is a date that is not in ISO order, and so text unless a date is asked for.
+    pub has_loose_dates: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,7 +84,12 @@ impl Evidence {
         }
         limits::check_columns(self.columns.len() + 1)?;
         self.positions.insert(name.into(), self.columns.len());
-        self.columns.push(Seen { name: name.into(), guess: Guess::default(), is_nested: false });
+        self.columns.push(Seen {
+            name: name.into(),
+            guess: Guess::default(),
+            is_nested: false,
+            has_loose_dates: false,
+        });
         Ok(self.columns.len() - 1)
     }
 
@@ -110,6 +117,7 @@ impl Evidence {
             let position = pair.map_or_else(|| self.column(&theirs.name), Ok)?;
             self.columns[position].guess.merge(&theirs.guess);
             self.columns[position].is_nested |= theirs.is_nested;
+            self.columns[position].has_loose_dates |= theirs.has_loose_dates;
         }
         if let Some(theirs) = other.conventions {
             let ours = self.conventions.get_or_insert_with(|| theirs.clone());
@@ -151,12 +159,20 @@ pub struct GuessedSource<R: Reading> {
     first: Arc<R::Layout>,
     settled: Settled,
     complete: bool,
+    /// Some value fits the user's date format, in this table or another of the run.
+    date_format_fits: Arc<AtomicBool>,
 }
 
 impl<R: Reading> GuessedSource<R> {
     const SAMPLE_BYTES: usize = 1 << 20;
 
-    pub fn open(reading: R, name: TableName, inputs: Inputs, options: &ReadOptions) -> Result<Self> {
+    pub fn open(
+        reading: R,
+        name: TableName,
+        inputs: Inputs,
+        options: &ReadOptions,
+        date_format_fits: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let (mut evidence, mut first) = (Evidence::default(), None);
         let (mut budget, mut complete) = (Self::SAMPLE_BYTES, true);
         for input in &inputs.all {
@@ -185,11 +201,40 @@ impl<R: Reading> GuessedSource<R> {
         }
         let first = first.expect("a listing is never empty");
         let settled = Settled { evidence, ..Settled::default() };
-        let mut source = Self { reading, name, inputs, options: options.clone(), first, settled, complete };
+        let mut source =
+            Self { reading, name, inputs, options: options.clone(), first, settled, complete, date_format_fits };
+        source.note_date_format();
         if source.reading.describe(&source.first).needs_survey {
             source.survey()?;
         }
         Ok(source)
+    }
+
+    fn note_date_format(&self) {
+        let fits = self.settled.evidence.columns.iter().any(|column| column.guess.fits_date_format());
+        self.date_format_fits.fetch_or(fits, Ordering::Relaxed);
+    }
+
+    /// A pattern that fits nothing is a mistake, unless there were no dates for it to fit.
+    fn check_date_format(&self, wishes: &Wishes) -> Result<()> {
+        let Evidence { columns, conventions, .. } = &self.settled.evidence;
+        let Some(pattern) = conventions.as_ref().and_then(|conventions| conventions.date_format.as_ref()) else {
+            return Ok(());
+        };
+        let wants_date = |index: &usize| wishes.column(*index).is_some_and(|wish| wish.ty.has_date());
+        let mut dated: Vec<usize> = (0..columns.len()).filter(wants_date).collect();
+        if dated.is_empty() {
+            dated.extend(0..columns.len());
+        }
+        if self.date_format_fits.load(Ordering::Relaxed)
+            || (self.complete && dated.iter().all(|&index| columns[index].guess.is_empty()))
+        {
+            return Ok(());
+        }
+        let kind = if self.complete { ErrorKind::Failed } else { ErrorKind::Misguess };
+        Err(Error::of(kind, format!("no value fits --date-format '{pattern}'")).at(&self.inputs.all[0].label).fix(
+            "give a pattern for the whole value, such as '%d.%m.%y %H:%M' for 31.01.26 14:30, or leave the flag out",
+        ))
     }
 
     /// Sparse rows take far more room as columns than as text, so their blocks are smaller.
@@ -223,6 +268,7 @@ impl<R: Reading> Source for GuessedSource<R> {
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        self.check_date_format(wishes)?;
         let columns = &self.settled.evidence.columns;
         let context = RuleContext {
             wishes,
@@ -266,6 +312,7 @@ impl<R: Reading> Source for GuessedSource<R> {
         pump::run(shape, &|input| self.blocks(input), &work, &|| merged.abandon())?;
         self.settled.evidence = merged.into_consumer();
         self.complete = true;
+        self.note_date_format();
         Ok(())
     }
 

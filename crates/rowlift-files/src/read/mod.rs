@@ -8,6 +8,9 @@ pub mod listing;
 mod spool;
 pub mod transcode;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use rowlift_core::{Error, ReadOptions, Result, Source, TableName};
 
 use self::guessed::GuessedSource;
@@ -20,24 +23,24 @@ pub use constants::NULL_PARTITION;
 
 /// Every file of the locations as one table.
 pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOptions) -> Result<Box<dyn Source>> {
-    let listing = listing::list(locations, options)?;
-    open_inputs(listing.name, listing.inputs, &listing.partitions, options, read)
+    open_table(locations, options, read, Arc::default())
 }
 
 /// Each file, each folder within a folder, and each sheet that a `*` names, as a table of its own.
 pub fn open_each(locations: &[Location], options: &FileOptions, read: &ReadOptions) -> Result<Vec<Box<dyn Source>>> {
     let tables = listing::tables(locations, options)?;
-    tables.into_iter().map(|location| open_source(&[location], options, read)).collect()
+    let date_format_fits = Arc::<AtomicBool>::default();
+    tables.into_iter().map(|location| open_table(&[location], options, read, date_format_fits.clone())).collect()
 }
 
-fn open_inputs(
-    name: String,
-    inputs: Vec<Input>,
-    partitions: &[crate::manifest::PartitionColumn],
+fn open_table(
+    locations: &[Location],
     options: &FileOptions,
     read: &ReadOptions,
+    date_format_fits: Arc<AtomicBool>,
 ) -> Result<Box<dyn Source>> {
-    let constants = constants::Constants::of(&inputs, partitions, options)?;
+    let listing::Listing { name, inputs, partitions, .. } = listing::list(locations, options)?;
+    let constants = constants::Constants::of(&inputs, &partitions, options)?;
     let as_text = |input: Input| match input.kind.format {
         Format::Xlsx => xlsx::sheet_as_csv(&input, options),
         Format::Yaml => yaml::documents_as_json(&input, options),
@@ -57,8 +60,19 @@ fn open_inputs(
     let inputs = Inputs::new(inputs.into_iter().map(as_text).collect::<Result<_>>()?);
     let name = TableName::new(name);
     let source: Box<dyn Source> = match first {
-        Format::Csv => Box::new(GuessedSource::open(CsvReading::new(options, read), name, inputs, read)?),
-        Format::Json => Box::new(GuessedSource::open(JsonReading::new(options, read), name, inputs, read)?),
+        Format::Csv => {
+            Box::new(GuessedSource::open(CsvReading::new(options, read), name, inputs, read, date_format_fits)?)
+        }
+        Format::Json => {
+            Box::new(GuessedSource::open(JsonReading::new(options, read), name, inputs, read, date_format_fits)?)
+        }
+        Format::Parquet if options.date_format.is_some() => {
+            return Err(Error::new(format!(
+                "{} states its own types, so --date-format has no effect",
+                inputs.all[0].label
+            ))
+            .fix("leave the flag out"));
+        }
         Format::Parquet => Box::new(ColumnarSource::open(name, inputs, read)?),
         _ => return Err(Error::new("the table format is only for writing")),
     };

@@ -30,7 +30,7 @@ use crate::manifest::Manifest;
 use crate::table_display::TableEncoder;
 use crate::xlsx::XlsxEncoder;
 use crate::yaml::YamlEncoding;
-use crate::{FAILURE_MARK, FileKind, FileOptions, Format, Location};
+use crate::{FAILURE_MARK, FileKind, FileOptions, Format, Location, Verdict};
 
 /// Where one table's rows go.
 trait Target: Send + Sync {
@@ -63,6 +63,7 @@ struct Existing {
     /// The existing file's separator.
     delimiter: Option<u8>,
     has_crlf: bool,
+    keeps_empty_rows: bool,
     /// Rows that the new file must repeat, since the format cannot be extended.
     rows: Option<Box<dyn rowlift_core::Source>>,
 }
@@ -118,7 +119,9 @@ pub fn open_sink(
         return Err(Error::new(format!("{} is not written with outer compression", kind.format.name()))
             .fix(format!("leave out {}", kind.compression.suffix())));
     }
-    let (location, options, write) = (location.clone(), options.clone(), write.clone());
+    // What a target already holds stays, whatever it looks like.
+    let options = FileOptions { units_row: Some(Verdict::Keep), totals_row: Some(Verdict::Keep), ..options.clone() };
+    let (location, write) = (location.clone(), write.clone());
     Ok(Box::new(FileSink { location, many, is_stream, kind, options, write, outlets: Vec::new() }))
 }
 
@@ -256,12 +259,14 @@ impl Sink for FileSink {
                     b','
                 };
                 let has_crlf = existing.is_some_and(|existing| existing.has_crlf);
+                let mut options = self.options.clone();
+                options.keep_empty_rows |= existing.is_some_and(|existing| existing.keeps_empty_rows);
                 let delimiter =
                     existing.and_then(|existing| existing.delimiter).or(self.options.delimiter).unwrap_or(usual);
                 self.stage_with(
                     outlet,
                     routing,
-                    text(Box::new(CsvEncoding::new(&columns, delimiter, has_crlf, &self.options))),
+                    text(Box::new(CsvEncoding::new(&columns, delimiter, has_crlf, &options))),
                 )
             }
             Format::Json => self.stage_with(outlet, routing, text(Box::new(JsonEncoding::array(&columns)))),

@@ -139,6 +139,7 @@ impl SingleFile {
         Ok(Existing {
             delimiter: Some(head.dialect.delimiter),
             has_crlf: head.has_crlf,
+            keeps_empty_rows: head.keeps_empty_rows,
             ..Existing::with_names(source.table())
         })
     }

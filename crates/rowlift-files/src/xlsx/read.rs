@@ -141,9 +141,14 @@ fn write_ragged_rows(
     let (mut row, mut column, mut text, mut written) = (0, 0, Vec::new(), 0);
     loop {
         let mut cell = cells.next_cell_with_formula().map_err(damaged)?;
-        if let Some(cell) = cell.as_mut().filter(|cell| cell.value == DataRef::Empty) {
+        if let Some(cell) = cell
+            .as_mut()
+            .filter(|cell| cell.value == DataRef::Empty || cell.formula.as_deref() == Some(super::NULL_ROW))
+        {
             match cell.formula.as_deref() {
                 None => continue,
+                Some(super::NULL_ROW) if !text.is_empty() && cell.pos.0 == row => continue,
+                Some(super::NULL_ROW) => cell.value = DataRef::Empty,
                 Some(super::EMPTY_TEXT) => cell.value = DataRef::SharedString(""),
                 Some(_) => {
                     return Err(Error::new(format!(
@@ -168,6 +173,7 @@ fn write_ragged_rows(
             return Err(damaged("its cells are out of order"));
         }
         limits::check_columns(position.1 as usize)?;
+        text.pop_if(|last| *last == b' ');
         text.resize(text.len() + (position.1 - column) as usize, b',');
         (row, column) = position;
         *extent = Extent {
@@ -224,7 +230,8 @@ fn write_cell(value: &DataRef, out: &mut Vec<u8>) {
         DataRef::SharedString(text) => write_quoted(text.as_bytes(), out),
         DataRef::DateTime(serial) => write_serial(serial, out),
         DataRef::Error(error) => write_quoted(error.to_string().as_bytes(), out),
-        DataRef::Empty => {}
+        // Text is always quoted, which leaves a bare space to tell a row of NULLs from a gap.
+        DataRef::Empty => out.push(b' '),
     }
 }
 

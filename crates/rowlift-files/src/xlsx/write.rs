@@ -137,6 +137,9 @@ impl Encoder for XlsxEncoder {
                         ))
                     })?;
                 }
+                if spellers.iter().all(|speller| speller.cells.is_null(index)) {
+                    sheet.write_formula(file.rows, 0, super::NULL_ROW).map_err(failed)?;
+                }
                 file.rows += 1;
             }
         }

@@ -192,8 +192,12 @@ fn a_sheets_gaps_are_counted_and_its_words_stay_words() {
     let desk = Desk::new();
     desk.put("a.csv", "v,gap,n\nNA,,1\n,,\n5,,2\n");
     desk.copy(&["a.csv", "a.xlsx", "--keep-empty-rows", "--type", "v=text"]).succeeds();
-    assert_eq!(desk.look(&["a.xlsx", "--keep-empty-rows"])[1..], ["NA|NULL|1", "NULL|NULL|NULL", "5|NULL|2"]);
-    assert_eq!(desk.summary(&["a.xlsx", "a.db"])["empty_rows"], 1);
+    assert_eq!(desk.look(&["a.xlsx"])[1..], ["NA|NULL|1", "NULL|NULL|NULL", "5|NULL|2"]);
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    workbook.add_worksheet().write_row(0, 0, ["a", "b"]).unwrap().write_row(2, 0, [1, 2]).unwrap();
+    workbook.save(desk.path("gap.xlsx")).unwrap();
+    assert_eq!(desk.summary(&["gap.xlsx", "a.db"])["empty_rows"], 1);
+    assert_eq!(desk.look(&["gap.xlsx", "--keep-empty-rows"])[1..], ["NULL|NULL", "1|2"]);
 }
 
 #[test]
@@ -227,4 +231,172 @@ fn a_sheet_of_notes_is_passed_over_and_a_second_table_is_asked_about() {
     workbook.save(desk.path("b.xlsx")).unwrap();
     desk.copy(&["b.xlsx", "b.csv"]).fails_with(&["several sheets", "#*"]);
     assert_eq!(desk.summary(&["b.xlsx#Sheet*", "b.db"])["inserted"], 2);
+}
+
+#[test]
+fn rows_of_nulls_come_back_from_every_table_format() {
+    let wide = ["{\"a\":null,\"b\":null}\n", "{\"a\":\"x\",\"b\":1}\n"];
+    let narrow = ["{\"a\":null}\n", "{\"a\":\"x\"}\n"];
+    for [null, full] in [wide, narrow] {
+        for rows in [[null, full, full, null, null].concat(), [full, null, full].concat(), null.into()] {
+            for name in ["t.csv", "t.tsv.gz", "t.xlsx"] {
+                let desk = Desk::new();
+                desk.put("in.jsonl", &rows).copy(&["in.jsonl", name]).succeeds();
+                assert_eq!(desk.copy(&[name, "-"]).succeeds(), rows, "{name}");
+            }
+        }
+    }
+    let desk = Desk::new();
+    desk.put("in.jsonl", wide.concat()).put("full.jsonl", wide[1]).copy(&["in.jsonl", "t.csv"]).succeeds();
+    desk.copy(&["in.jsonl", "t.csv", "--mode", "append"]).succeeds();
+    assert_eq!(desk.text("t.csv"), "\"a\",b\n,\nx,1\n,\nx,1\n");
+    desk.copy(&["full.jsonl", "full.csv"]).succeeds();
+    assert_eq!(desk.shell("cat full.csv t.csv | rowlift copy - - --to csv").succeeds(), "a,b\nx,1\nx,1\nx,1\n");
+}
+
+#[test]
+fn a_row_of_nulls_that_would_not_come_back_is_refused() {
+    let desk = Desk::new();
+    desk.put("in.jsonl", "{\"a\":1,\"b\":2}\n{}\n").put("old.csv", "a,b\n3,4\n");
+    desk.copy(&["in.jsonl", "old.csv", "--mode", "append"]).fails_with(&["line 2", "only NULLs", "--keep-empty-rows"]);
+    assert_eq!(desk.text("old.csv"), "a,b\n3,4\n");
+    desk.copy(&["in.jsonl", "bare.csv", "--no-header"]).fails_with(&["only NULLs"]);
+    desk.put("late.jsonl", "{\"a\":1,\"b\":2}\n".repeat(300_000) + "{}\n");
+    desk.copy(&["late.jsonl", "late.csv"]).fails_with(&["line 300001", "only NULLs"]);
+    desk.copy(&["late.jsonl", "late.csv", "--keep-empty-rows"]).succeeds();
+    assert_eq!(desk.summary(&["late.csv", "late.parquet"])["read"], 300_001);
+}
+
+#[test]
+fn one_column_has_titles_and_blank_lines_like_any_other_file() {
+    for text in [
+        "qty\n4\n\n5\n\n\n",
+        "Stock report\n\nqty\n4\n5\n",
+        "Stock report\nMarch 2026 only\n\nqty\n4\n5\n",
+        "# a note\nqty\n4\n5",
+    ] {
+        reads("a.csv", text, &[], &["qty int64", "4", "5"]);
+    }
+    reads("a.csv", "name\nann\nbob\n\ncarl\ndora\n", &[], &["name text", "ann", "bob", "carl", "dora"]);
+    reads("a.csv", "unit price\n\n4\n5\n", &[], &["unit price int64", "4", "5"]);
+    refused("a.csv", "Stock report\nqty\n4\n5\n", &["could be the header", "--skip 1"]);
+    refused("a.csv", "Guests\n\nname\nann\nbob\n", &["could be the header", "--skip 2"]);
+    reads("a.csv", "Guests\n\nname\nann\n", &["--skip", "2"], &["name text", "ann"]);
+    assert_eq!(Desk::new().put("a.csv", "n\n1\n\n2\n").summary(&["a.csv", "a.db"])["empty_rows"], 1);
+}
+
+#[test]
+fn a_row_of_totals_is_asked_about() {
+    let (rows, clean) =
+        ("id,qty,cost\n1,4,1.25\n2,6,2.5\n", ["id int64, qty int64, cost double", "1|4|1.25", "2|6|2.5"]);
+    for totals in ["Total,10,3.75\n", "Grand total:,,3.75", "\"SUM\",10,1.88\r\n,,\r\n", ",10,3.75\n"] {
+        refused("a.csv", format!("{rows}{totals}"), &["a.csv", "line 4", "--totals-row skip", "--totals-row keep"]);
+        reads("a.csv", format!("{rows}{totals}"), &["--totals-row", "skip"], &clean);
+    }
+    refused("a.csv", "art;preis\nA;1.234,50\nB;7,25\n\nSumme;1.241,75\n", &["line 5", "--totals-row"]);
+    reads("a.csv", rows, &["--totals-row", "skip"], &clean);
+    reads("a.csv", "firm,n\nBP,1\nEni,2\nTotal,7\n", &[], &["firm text, n int64", "BP|1", "Eni|2", "Total|7"]);
+    reads("a.csv", "k,n\na,1\nb,2\nc,3\n", &[], &["k text, n int64", "a|1", "b|2", "c|3"]);
+
+    let desk = Desk::new();
+    desk.put("a.csv", format!("{rows}Total,10,3.75\n")).copy(&["a.csv", "a.xlsx", "--totals-row", "keep"]).succeeds();
+    desk.copy(&["a.xlsx", "a.db"]).fails_with(&["row 4", "--totals-row"]);
+    desk.put("long.csv", format!("k,n\n{}Total,1200000\n", "some key,4\n".repeat(300_000)));
+    desk.shell("cat long.csv | rowlift copy - a.db#t").fails_with(&["line 300002", "--totals-row"]);
+    let summary = desk.summary(&["long.csv", "a.db", "--totals-row", "skip"]);
+    assert_eq!(summary["read"], 300_000);
+    assert_eq!(summary["left_out"][0], "long: the totals in line 300002");
+}
+
+#[test]
+fn a_row_of_units_is_asked_about() {
+    let clean = ["item text, mass int64, cost double", "a|4|1.5", "b|5|2.5", "c|6|3.5"];
+    for units in [",kg,EUR", "-,[t],-", "Unit,g/l,$", ",bushels,cents"] {
+        let text = format!("item,mass,cost\n{units}\na,4,1.5\nb,5,2.5\nc,6,3.5\n");
+        refused("a.csv", &text, &["line 2", "--units-row skip", "--units-row keep"]);
+        reads("a.csv", &text, &["--units-row", "skip"], &clean);
+    }
+    refused("a.csv", "mass\nkg\n4\n5\n", &["line 2", "--units-row"]);
+    reads("a.csv", "a,b\n,kg\nx,4\n", &["--units-row", "keep"], &["a text, b text", "NULL|kg", "x|4"]);
+    for data in ["item,size\nshirt,L\nshoe,38\nboot,40\n", "a,b\n?,?\n1,2\n3,4\n5,6\n", "from,to\nkg,g\nm,cm\n"] {
+        assert_eq!(Desk::new().put("a.csv", data).look(&["a.csv"]).len(), data.lines().count());
+    }
+}
+
+#[test]
+fn a_date_format_must_fit_some_value() {
+    let desk = Desk::new();
+    desk.put("a.csv", "n,d\n1,31.01.26\n").put("a.jsonl", "{\"d\":\"31.01.26\"}\n");
+    for name in ["a.csv", "a.jsonl"] {
+        desk.copy(&[name, "a.db", "--date-format", "%d/%m/%y"]).fails_with(&[name, "no value fits --date-format"]);
+    }
+    desk.put("late.csv", format!("n,d\n{}2,31.01.26\n", "1,\n".repeat(500_000))).put("none.csv", "n\n1\n");
+    desk.copy(&["late.csv", "a.db", "--date-format", "%d.%m.%y"]).succeeds();
+    desk.copy(&["*.csv", "b.db#*", "--date-format", "%d.%m.%y"]).succeeds();
+    let digits = "d,id,n\n20240315,20240101,202411\n20240102,20249999,202412\n";
+    let expected = ["d date, id int64, n int64", "2024-03-15|20240101|202411", "2024-01-02|20249999|202412"];
+    reads("a.csv", digits, &["--date-format", "%Y%m%d"], &expected);
+}
+
+#[test]
+fn strings_in_json_and_yaml_are_read_as_dates_when_dates_are_asked_for() {
+    for (name, text) in [
+        ("a.jsonl", "{\"d\":\"03/04/2024\"}\n{\"d\":\"13/04/2024\"}\n"),
+        ("a.yaml", "- d: 03/04/2024\n- d: 13 Apr 2024\n- d: 14/04/2024\n"),
+    ] {
+        let desk = Desk::new();
+        assert_eq!(desk.put(name, text).look(&[name])[..2], ["d text", "03/04/2024"]);
+        for flags in [["--type", "d=date"], ["--date-format", "%d/%m/%Y"]] {
+            assert_eq!(desk.look(&[name, flags[0], flags[1]])[..3], ["d date", "2024-04-03", "2024-04-13"]);
+        }
+    }
+    let desk = Desk::new();
+    desk.put("a.jsonl", "{\"d\":\"03/04/2024\"}\n");
+    desk.copy(&["a.jsonl", "a.db", "--type", "d=date"]).fails_with(&["both day first", "--date-format"]);
+}
+
+#[test]
+fn yaml_merge_keys_bring_the_keys_that_a_mapping_lacks() {
+    let text = "- &a {x: 1, y: 2}\n- &b {y: 3, <<: *a}\n- <<: [{x: 5}, *b]\n  '<<': 6\n- {x: 7, in: {<<: *a, x: 8}}\n";
+    let columns = "x int64, y int64, << int64, in json";
+    reads(
+        "a.yaml",
+        text,
+        &[],
+        &[columns, "1|2|NULL|NULL", "1|3|NULL|NULL", "5|3|6|NULL", "7|NULL|NULL|{\"y\":2,\"x\":8}"],
+    );
+    refused("a.yaml", "a: 1\n<<: 2\n", &["merge key"]);
+    refused(
+        "a.yaml",
+        format!("- &a {{k: {}}}\n{}", "x".repeat(100_000), "- <<: *a\n".repeat(5000)),
+        &["aliases", "limit"],
+    );
+    reads("a.yaml", "n: .5e999999999\n", &[], &["n text", ".5e999999999"]);
+}
+
+#[test]
+fn no_declared_length_makes_a_columnar_file_abort_the_program() {
+    let desk = Desk::new();
+    desk.put("in.csv", "a\nx\nx\ny\n");
+    desk.shell(
+        "for t in t.arrow t.parquet; do rowlift copy in.csv $t; done; rowlift copy in.csv - --to arrow > t.arrows",
+    )
+    .succeeds();
+    // A huge number as Arrow writes it, and as Thrift does, alone and as the length of a list.
+    let huge: [(&str, &[u8]); 4] = [
+        ("t.arrow", b"\xFF\xFF\xFF\x7F"),
+        ("t.arrows", b"\xFF\xFF\xFF\x7F"),
+        ("t.parquet", b"\xFE\xFF\xFF\xFF\x0F"),
+        ("t.parquet", b"\xFC\xFF\xFF\xFF\xFF\x07"),
+    ];
+    for (name, number) in huge {
+        let whole = std::fs::read(desk.path(name)).unwrap();
+        for at in (0..whole.len() - number.len()).step_by(if name == "t.parquet" { 2 } else { 4 }) {
+            let mut bytes = whole.clone();
+            bytes[at..at + number.len()].copy_from_slice(number);
+            let bad = format!("bad.{name}");
+            let ran = desk.put(&bad, bytes).copy(&[&bad, "-"]);
+            assert!(matches!(ran.status, Some(0 | 2)), "{name} at {at}: {}", ran.stderr);
+        }
+    }
 }
