@@ -3,6 +3,7 @@
 //! They are read by rewriting them as JSON on the same lines, so that both formats follow one set of rules.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read, Write};
 
@@ -22,13 +23,21 @@ pub fn documents_as_json(input: &Input, options: &FileOptions) -> Result<Input> 
     input.rewritten(|out| {
         // The parser takes characters and has no way to hear of a failed read.
         let (mut failure, mut line, mut position) = (None, String::new(), 0);
+        // It also holds all that it has read since its last event, such as a value of many lines.
+        let (held, mut is_started) = (Cell::new(0), false);
         let characters = std::iter::from_fn(|| {
             if position == line.len() {
-                (line, position) = (read_line(&mut text).map_err(|error| failure = Some(error)).ok()?, 0);
+                (line, position) = (read_line(&mut text, held.get()).map_err(|error| failure = Some(error)).ok()?, 0);
+                held.set(held.get() + line.len());
+                // Unless a marker precedes it, a bracket may open a key, and the parser holds all up to its end.
+                if !is_started && line.trim_ascii_start().starts_with(['[', '{']) {
+                    line.insert_str(0, "--- ");
+                }
+                is_started |= !matches!(line.trim_ascii_start().as_bytes(), [] | [b'#', ..]);
             }
             line[position..].chars().next().inspect(|character| position += character.len_utf8())
         });
-        let outcome = rewrite(characters.fuse(), out);
+        let outcome = rewrite(characters.fuse(), &held, out);
         failure.map_or(outcome, Err)
     })
 }
@@ -39,16 +48,16 @@ fn too_long() -> Error {
 }
 
 /// Empty at the end.
-fn read_line(text: &mut impl BufRead) -> Result<String> {
+fn read_line(text: &mut impl BufRead, held: usize) -> Result<String> {
     interrupt::check()?;
     let mut line = Vec::new();
-    if text.take(limits::ROW_BYTES as u64).read_until(b'\n', &mut line)? == limits::ROW_BYTES {
+    if text.take(limits::ROW_BYTES as u64).read_until(b'\n', &mut line)? + held >= limits::ROW_BYTES {
         return Err(too_long());
     }
     String::from_utf8(line).map_err(|_| Error::new("the text is not valid UTF-8").fix(ENCODING_FIX))
 }
 
-fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> {
+fn rewrite(text: impl Iterator<Item = char>, held: &Cell<usize>, out: &mut dyn Write) -> Result<()> {
     let mut rewriter = Rewriter {
         out,
         line: 1,
@@ -64,6 +73,7 @@ fn rewrite(text: impl Iterator<Item = char>, out: &mut dyn Write) -> Result<()> 
             Error::new(format!("line {}: invalid YAML: {}", error.marker().line(), error.info()))
                 .fix("correct it there")
         })?;
+        held.set(0);
         let line = span.start.line();
         rewriter.take(event, line).map_err(|error| error.at(format_args!("line {line}")))?;
         if rewriter.repeated > limits::ROW_BYTES + span.end.index() * limits::ALIAS_GROWTH {

@@ -122,6 +122,9 @@ pub fn sniff(text: &[u8], whole: bool, format: Format, options: &FileOptions) ->
     let written = |line: &Line| &text[start + line.start..start + line.end];
     let is_marked = |line: &Line| format != Format::Xlsx && null_rows::is_marked(written(line), dialect.delimiter);
     let automatic = options.skip.is_none() && !options.no_header;
+    if automatic && written(&lines[first]).starts_with(b"```") {
+        return Err(Error::new("it starts with a Markdown code fence").fix("remove the lines of ``` around the rows"));
+    }
     let header = if !automatic {
         first
     } else if lines.iter().any(|line| line.cells.len() > 1) {
@@ -292,6 +295,10 @@ fn find_lone_header(lines: &[Line]) -> Result<usize> {
     const MAX_ROWS_ABOVE: usize = 5;
     let is_word = |line: &Line| !is_null_word(&line.cells[0]) && is_text(&line.cells[0]);
     let is_phrase = |line: &Line| line.cells[0].trim_ascii().contains(&b' ') || line.cells[0].starts_with(b"#");
+    let is_name = |line: &Line| {
+        let text = String::from_utf8_lossy(&line.cells[0]);
+        text.starts_with(char::is_alphabetic) && !text.contains(char::is_numeric)
+    };
     let leading = lines.iter().take_while(|line| line.extent() == 0 || is_word(line)).count();
     let words: Vec<usize> = (0..leading).filter(|&position| lines[position].extent() > 0).collect();
     let after_gap = |position: usize| lines[position - 1].extent() == 0;
@@ -308,9 +315,16 @@ fn find_lone_header(lines: &[Line]) -> Result<usize> {
             || above.iter().all(|&position| lines[position].cells[0].starts_with(b"# "))
         {
             return Ok(*last);
-        } else if is_title || after_gap(*last) || (above.len() == 1 && values.len() > 2) {
+        } else if is_title || after_gap(*last) || (above.len() == 1 && values.len() > 2 && is_name(&lines[*last])) {
             return Err(two_headers(&lines[0], &lines[*last], ""));
         }
+    }
+    // One such line alone may be a header, as `# of items` is.
+    let comments = words.iter().take_while(|&&position| lines[position].cells[0].starts_with(b"# ")).count();
+    if let Some(&position) =
+        words.get(comments).filter(|_| comments > 1 || (comments == 1 && lines[0].cells[0].contains(&b':')))
+    {
+        return Ok(position);
     }
     // Among words, only a gap near the top suggests a title. A file with a gap after every line has none.
     let mut gaps = (1..words.len()).filter(|&index| after_gap(words[index]));

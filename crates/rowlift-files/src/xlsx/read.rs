@@ -35,13 +35,18 @@ fn check_unpacked_size(file: &File) -> Result<()> {
     let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
     let mut total = 0u64;
     for index in 0..archive.len() {
-        let entry = archive.by_index(index).map_err(damaged)?;
+        let mut entry = archive.by_index(index).map_err(damaged)?;
         total = total.saturating_add(entry.size());
         if total > limits::WORKBOOK_BYTES {
             return too_large("the workbook unpacks", limits::WORKBOOK_BYTES);
         }
         let name = String::from_utf8_lossy(entry.name_raw()).to_lowercase();
         let is_loaded = name.ends_with(".xml") && !name.contains("worksheets/") && !name.contains("pivotcache");
+        // A cell is held whole before its size is known. Ordinary sheets pack far less well than this, and are spared.
+        let is_dense = entry.size() > (limits::ROW_BYTES as u64).max(entry.compressed_size().saturating_mul(30));
+        if !is_loaded && is_dense && name.ends_with(".xml") && has_endless_text(&mut entry).map_err(damaged)? {
+            return too_large("a cell unpacks", limits::ROW_BYTES as u64);
+        }
         // The stated size may lie, so what goes into memory is counted.
         let limit = limits::WORKBOOK_TABLE_BYTES;
         if is_loaded
@@ -51,6 +56,18 @@ fn check_unpacked_size(file: &File) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the XML goes on for more than a row's limit with no tag.
+fn has_endless_text(xml: &mut impl Read) -> io::Result<bool> {
+    let (mut buffer, mut run) = (vec![0; 1 << 16], 0);
+    while run <= limits::ROW_BYTES {
+        match xml.read(&mut buffer)? {
+            0 => return Ok(false),
+            count => run = memchr::memrchr(b'<', &buffer[..count]).map_or(run + count, |tag| count - tag),
+        }
+    }
+    Ok(true)
 }
 
 fn visible(workbook: &Workbook) -> Vec<String> {
@@ -250,5 +267,19 @@ fn write_serial(serial: &ExcelDateTime, out: &mut Vec<u8>) {
     if days.fract() != 0.0 {
         out.push(b' ');
         write_clock(hour as u64 * 3600 + minute as u64 * 60 + second as u64, milli as u32 * 1_000_000, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_workbook_with_a_huge_cell_is_refused_before_the_cell_is_read() {
+        let mut archive = zip::ZipWriter::new(tempfile::tempfile().unwrap());
+        archive.start_file("xl/worksheets/sheet1.xml", zip::write::SimpleFileOptions::default()).unwrap();
+        io::copy(&mut io::repeat(b'x').take(65 << 20), &mut archive).unwrap();
+        let error = check_unpacked_size(&archive.finish().unwrap()).unwrap_err();
+        assert_eq!(error.message(), "a cell unpacks to more than the limit of 64 MB");
     }
 }

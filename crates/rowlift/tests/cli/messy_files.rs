@@ -48,6 +48,7 @@ fn every_way_of_saving_a_table_gives_the_same_rows() {
     reads("a.json", format!("[\n {},\n {}\n]", rows[0], rows[1]), &[], &clean);
     reads("a.json", rows.join("").replace(',', ",\r\n  "), &[], &clean);
     reads("a.jsonl", format!("\u{feff}{}\r\n\r\n{}", rows[0], rows[1]), &[], &clean);
+    reads("a.yaml", format!("# as JSON\n[\n{},\n{}\n]", rows[0], rows[1]), &[], &clean);
     reads(
         "a.yml",
         "---\nsku: A 1\ncost: 1234.5\nday: 2024-03-15\n---\n- {sku: 'B', cost: +7.25, day: 2024-01-02}\n",
@@ -137,6 +138,8 @@ fn input_past_a_limit_is_refused() {
         &["line 11", "over 20000 fields"],
     );
     refused("a.jsonl", format!("{{\"a\":{}1{}}}", "[".repeat(300), "]".repeat(300)), &["200 deep"]);
+    let lines = format!("  {}\n", "x".repeat(1 << 20)).repeat(65);
+    refused("a.yaml", format!("a: |\n{lines}"), &["limit of 64 MB"]);
     let doubling: String = (1..40).map(|n| format!("k{n}: &k{n} [*k{0}, *k{0}]\n", n - 1)).collect();
     refused("a.yaml", format!("k0: &k0 text\n{doubling}"), &["limit"]);
 }
@@ -278,6 +281,9 @@ fn one_column_has_titles_and_blank_lines_like_any_other_file() {
         reads("a.csv", text, &[], &["qty int64", "4", "5"]);
     }
     reads("a.csv", "name\nann\nbob\n\ncarl\ndora\n", &[], &["name text", "ann", "bob", "carl", "dora"]);
+    reads("a.csv", "# Exported: today\nname\nann\n", &[], &["name text", "ann"]);
+    reads("a.csv", "n\nabout 4\n5\n6\n7\n", &[], &["n text", "about 4", "5", "6", "7"]);
+    refused("a.csv", "```csv\nn\n4\n```\n", &["Markdown"]);
     reads("a.csv", "unit price\n\n4\n5\n", &[], &["unit price int64", "4", "5"]);
     refused("a.csv", "Stock report\nqty\n4\n5\n", &["could be the header", "--skip 1"]);
     refused("a.csv", "Guests\n\nname\nann\nbob\n", &["could be the header", "--skip 2"]);
