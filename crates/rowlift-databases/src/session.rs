@@ -93,6 +93,12 @@ pub trait Session: Send {
     /// Ends the bulk statement, and returns how many rows it wrote.
     fn flush(&mut self) -> Result<u64>;
 
+    /// Runs a statement once for each row, whose cells are its parameters, and returns how many rows that changed. A
+    /// row that the database refuses gives [`ErrorKind::Refused`] with its position in the batch.
+    fn execute_each(&mut self, _sql: &str, _columns: &[Column], _batch: &Batch) -> Result<u64> {
+        Err(Error::new("this database takes no parameters"))
+    }
+
     /// Starts reading. All the sources see the database as it was at one moment.
     fn into_sources(
         self: Box<Self>,

@@ -102,6 +102,8 @@ impl FileOptions {
             ("date-format", self.date_format.clone()),
             ("decimal-comma", self.decimal_mark.map(|mark| (mark == Mark::Comma).to_string())),
             ("keep-empty-rows", flag(self.keep_empty_rows)),
+            ("units-row", self.units_row.map(|verdict| (verdict == Verdict::Keep).to_string())),
+            ("totals-row", self.totals_row.map(|verdict| (verdict == Verdict::Keep).to_string())),
             ("filename-column", self.filename_column.clone()),
         ];
         options.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()

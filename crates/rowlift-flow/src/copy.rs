@@ -103,10 +103,7 @@ fn wait(pause: Duration) -> Result<()> {
 
 impl Flow {
     fn check(&self) -> Result<()> {
-        if self.limit.is_some() && self.mode == Mode::Replace {
-            return Err(Error::new("--mode replace needs all of the source, and --limit reads only some")
-                .fix("leave out --limit, or write to a new target"));
-        }
+        self.check_mode()?;
         let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
         if matches!(self.target, Endpoint::Database { .. }) && (is_split || self.target_files.kind.is_some()) {
             return Err(Error::new(
@@ -126,6 +123,33 @@ impl Flow {
             );
         }
         Ok(())
+    }
+
+    fn check_mode(&self) -> Result<()> {
+        let (mode, KeyFlags { key, ignore, track, overwrite, valid_from }) = (self.mode, &self.keys);
+        if self.limit.is_some() && matches!(mode, Mode::Replace | Mode::Mirror) {
+            return Err(Error::new("this mode deletes what the source lacks, and --limit reads only some of it")
+                .fix("leave out --limit, or use --mode upsert"));
+        }
+        let misplaced = [
+            (
+                !mode.is_keyed() && key.len() + ignore.len() > 0,
+                "--key and --ignore need --mode new, upsert, mirror or history",
+            ),
+            (
+                self.scope.is_some() && !matches!(mode, Mode::Mirror | Mode::History),
+                "--scope needs --mode mirror or history",
+            ),
+            (
+                mode != Mode::History && (track.len() + overwrite.len() > 0 || valid_from.is_some()),
+                "--track, --overwrite and --valid-from need --mode history",
+            ),
+            (mode.is_keyed() && self.target.connection().is_none(), "this mode needs a database as the target"),
+        ];
+        match misplaced.into_iter().find(|(is_so, _)| *is_so) {
+            Some((_, message)) => Err(Error::new(message).fix("add the mode, or leave the flag out")),
+            None => Ok(()),
+        }
     }
 
     fn within_connection_caps(&self) -> Result<Flow> {

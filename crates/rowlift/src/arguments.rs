@@ -7,7 +7,7 @@ use rowlift_core::values::number::Mark;
 use rowlift_core::{At, Error, Mode, Result, Type};
 use rowlift_databases::{Connection, SourceOptions};
 use rowlift_files::{FileKind, FileOptions, Location};
-use rowlift_flow::{Endpoint, Flow, Reading};
+use rowlift_flow::{Endpoint, Flow, KeyFlags, Reading};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -112,6 +112,25 @@ pub struct CopyArguments {
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Writing")]
     max_file_size: Option<u64>,
 
+    /// The columns that identify a row [default: the primary key]
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "By key")]
+    key: Vec<String>,
+    /// Columns whose differences do not count
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "By key")]
+    ignore: Vec<String>,
+    /// Delete absent keys only among the target's rows that match this SQL, such as "region = 'north'"
+    #[arg(long, value_name = "PREDICATE", help_heading = "By key")]
+    scope: Option<String>,
+    /// History: only these columns make a new version, and the others are overwritten [default: all do]
+    #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "By key")]
+    track: Vec<String>,
+    /// History: these columns are changed in the current version
+    #[arg(long, value_name = "COLS", value_delimiter = ',', conflicts_with = "track", help_heading = "By key")]
+    overwrite: Vec<String>,
+    /// History: this column tells when a version began [default: the time of the run]
+    #[arg(long, value_name = "COL", help_heading = "By key")]
+    valid_from: Option<String>,
+
     /// How many threads work [default: one for each core]
     #[arg(long, short, value_name = "N", help_heading = "Running")]
     jobs: Option<NonZero<u16>>,
@@ -135,6 +154,14 @@ enum ModeName {
     Append,
     /// Swap the contents, and keep the table with its indexes, grants and views
     Replace,
+    /// Insert the keys that the target lacks
+    New,
+    /// Also update the rows that differ
+    Upsert,
+    /// Also delete the keys that the source lacks
+    Mirror,
+    /// Keep each key's versions, with valid_from, valid_to and is_current
+    History,
 }
 
 #[derive(Args)]
@@ -278,10 +305,15 @@ impl CopyArguments {
             None => Mode::Create,
             Some(ModeName::Append) => Mode::Append,
             Some(ModeName::Replace) => Mode::Replace,
+            Some(ModeName::New) => Mode::New,
+            Some(ModeName::Upsert) => Mode::Upsert,
+            Some(ModeName::Mirror) => Mode::Mirror,
+            Some(ModeName::History) => Mode::History,
         };
         let mut reading = self.source.reading(sources)?;
         reading.database.exclude = self.exclude.clone();
-        reading.database.needs_every_row = mode == Mode::Replace && !self.visible_rows;
+        reading.database.needs_every_row =
+            matches!(mode, Mode::Replace | Mode::Mirror | Mode::History) && !self.visible_rows;
 
         let target = endpoint(target)?;
         if let Endpoint::Files(location) = &target {
@@ -310,9 +342,15 @@ impl CopyArguments {
             target,
             target_files,
             mode,
-            keys: Default::default(),
+            keys: KeyFlags {
+                key: self.key.clone(),
+                ignore: self.ignore.clone(),
+                track: self.track.clone(),
+                overwrite: self.overwrite.clone(),
+                valid_from: self.valid_from.clone(),
+            },
             changes: false,
-            scope: None,
+            scope: self.scope.clone(),
             limit: self.limit,
             by_position: self.by_position,
             add_columns: self.add_columns,
