@@ -211,7 +211,10 @@ impl Reading for CsvReading {
                     Some((column, reader)) => {
                         read_column(&block.text, spans, width, reader, *column, &mut rows.misfits)
                     }
-                    None => spans.iter().step_by(width).all(|span| is_blank(*span, &block.text)),
+                    None => spans
+                        .iter()
+                        .step_by(width)
+                        .all(|span| span.value(&block.text, &mut Vec::new()).trim_ascii().is_empty()),
                 };
                 if !guess_holds {
                     return Err(misguess(&layout.label));

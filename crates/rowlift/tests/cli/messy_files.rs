@@ -28,6 +28,7 @@ fn every_way_of_saving_a_table_gives_the_same_rows() {
         plain.replace(',', "|"),
         plain.replace(',', ", "),
         plain.replace('\n', ",\n"),
+        plain.replace('\n', ",\"\"\n"),
         plain.replace("\nB", "\n\n  \n,,\nsku,cost,day\nB"),
         plain.replace("1234.5", "\"1,234.50\""),
         plain.replace("2024-03-15", "3/15/2024").replace("2024-01-02", "1/2/2024"),
