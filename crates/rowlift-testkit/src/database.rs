@@ -1,12 +1,13 @@
 //! A database of one test's own.
 
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 use crate::server::{Address, HOST, USER};
-use crate::{Engine, Row, Server, Session, script};
+use crate::{Engine, Row, Server, Session, Settings, script};
 
 /// A uniquely named database, removed on drop. Its methods panic on failure.
 ///
@@ -16,25 +17,42 @@ pub struct Database {
     name: String,
     /// Tells whether the server is still up: afterwards its port may be someone else's.
     server: Weak<Address>,
+    own_server: Option<Server>,
 }
 
 impl Database {
     /// An empty database on a server that starts on first use and lasts as long as the process.
+    ///
+    /// For HANA it is a schema, on a stand-in of its own: writers to one stand-in take turns.
     pub fn new(engine: Engine) -> Database {
+        if engine == Engine::Hana {
+            let server = Server::start(engine, Settings::default());
+            let mut database = server.database();
+            database.own_server = Some(server);
+            return database;
+        }
         Server::shared(engine).database()
     }
 
     pub(crate) fn create(address: &Arc<Address>) -> Database {
         static CREATED: AtomicU32 = AtomicU32::new(0);
-        let name = format!("db{}", CREATED.fetch_add(1, Ordering::Relaxed) + 1);
-        let created = match address.engine {
-            Engine::Sqlite => fs::write(address.sqlite_file(&name), "").map_err(|error| error.to_string()),
-            _ => {
-                Session::administer(address).and_then(|mut admin| admin.try_execute(&format!("create database {name}")))
-            }
+        let number = CREATED.fetch_add(1, Ordering::Relaxed) + 1;
+        let name = match address.engine {
+            // Other processes use the same server.
+            _ if address.external.is_some() => format!("ROWLIFT_TEST_{:016X}", RandomState::new().hash_one(number)),
+            Engine::Hana => format!("DB{number}"),
+            _ => format!("db{number}"),
         };
+        let created =
+            match address.engine {
+                Engine::Sqlite => fs::write(address.sqlite_file(&name), "").map_err(|error| error.to_string()),
+                Engine::Hana => Session::administer(address)
+                    .and_then(|mut admin| admin.try_execute(&format!("create schema {name}"))),
+                _ => Session::administer(address)
+                    .and_then(|mut admin| admin.try_execute(&format!("create database {name}"))),
+            };
         created.unwrap_or_else(|error| panic!("cannot create a {} database: {error}", address.engine));
-        Database { address: Address::clone(address), name, server: Arc::downgrade(address) }
+        Database { address: Address::clone(address), name, server: Arc::downgrade(address), own_server: None }
     }
 
     pub fn engine(&self) -> Engine {
@@ -57,17 +75,25 @@ impl Database {
 
     /// The connection as Rowlift spells it: a URL with the superuser's password, or the SQLite file's path.
     pub fn url(&self) -> String {
-        self.url_as(USER, self.password())
+        match &self.address.external {
+            Some(server) => self.with_schema(server),
+            None => self.url_as(USER, self.password()),
+        }
     }
 
     /// The connection for another account. `user` and `password` go into the URL as given, without escaping.
     pub fn url_as(&self, user: &str, password: &str) -> String {
         let scheme = match self.engine() {
             Engine::Sqlite => return self.address.sqlite_file(&self.name).display().to_string(),
+            Engine::Hana => return self.with_schema(&self.address.hana_url_as(user, password)),
             Engine::Postgres => "postgres",
             Engine::MariaDb | Engine::MySql => "mysql",
         };
         format!("{scheme}://{user}:{password}@{HOST}:{}/{}", self.port(), self.name)
+    }
+
+    fn with_schema(&self, server: &str) -> String {
+        format!("{server}{}schema={}", if server.contains('?') { '&' } else { '?' }, self.name)
     }
 
     /// The endpoint of the table `name`.
@@ -113,7 +139,8 @@ impl Database {
         self.session().lines(sql)
     }
 
-    /// The base tables, sorted. PostgreSQL's are spelled `schema.table` outside `public`.
+    /// The base tables, sorted. PostgreSQL's are spelled `schema.table` outside `public`, and HANA's in lower
+    /// case if they are all in upper case.
     pub fn tables(&self) -> Vec<String> {
         let mut tables = self.lines(match self.engine() {
             Engine::Sqlite => "select name from sqlite_schema where type = 'table' and name not glob 'sqlite_*'",
@@ -124,6 +151,10 @@ impl Database {
             Engine::MariaDb | Engine::MySql => {
                 "select table_name from information_schema.tables
                  where table_schema = database() and table_type = 'BASE TABLE'"
+            }
+            Engine::Hana => {
+                "select case when table_name = upper(table_name) then lower(table_name) else table_name end
+                 from sys.tables where schema_name = current_schema"
             }
         });
         tables.sort();
@@ -145,7 +176,9 @@ impl Database {
     pub fn client_command(&self, sql: &str) -> Command {
         let mut command = Command::new(&self.address.client);
         match self.engine() {
-            Engine::Sqlite => panic!("SQLite is built in, and comes with no command-line client"),
+            Engine::Sqlite | Engine::Hana => {
+                panic!("{} is built in, and comes with no command-line client", self.engine())
+            }
             Engine::Postgres => command.args(["--no-psqlrc", "--command", sql, &self.url()]),
             Engine::MariaDb | Engine::MySql => command
                 .args(["--no-defaults", "--local-infile", "--default-character-set=utf8mb4", "--host", HOST])
@@ -159,13 +192,14 @@ impl Database {
 impl Drop for Database {
     /// Frees the space early. Failure is harmless, since everything goes with the server.
     fn drop(&mut self) {
-        if self.server.strong_count() == 0 {
+        if self.server.strong_count() == 0 || self.own_server.is_some() && self.address.external.is_none() {
             return;
         }
         let sql = match self.engine() {
             Engine::Sqlite => return drop(fs::remove_file(self.address.sqlite_file(&self.name))),
             Engine::Postgres => format!("drop database {} with (force)", self.name),
             // A session that is still open may hold a lock.
+            Engine::Hana => format!("set transaction lock wait timeout 1000; drop schema {} cascade", self.name),
             Engine::MariaDb | Engine::MySql => format!("set lock_wait_timeout = 1; drop database {}", self.name),
         };
         let _ = Session::administer(&self.address).and_then(|mut admin| admin.try_execute(&sql));

@@ -11,6 +11,8 @@ pub enum Engine {
     Postgres,
     MariaDb,
     MySql,
+    /// The stand-in, or the real server that `ROWLIFT_TEST_HANA` names.
+    Hana,
 }
 
 impl Engine {
@@ -22,7 +24,7 @@ impl Engine {
     /// Installs the server if this machine lacks it. Starting one does the same, but in the middle of a test.
     pub fn install(self) -> io::Result<()> {
         match self {
-            Engine::Sqlite => Ok(()),
+            Engine::Sqlite | Engine::Hana => Ok(()),
             _ => Programs::obtain(self).map(drop),
         }
     }
@@ -35,6 +37,7 @@ impl fmt::Display for Engine {
             Engine::Postgres => "PostgreSQL",
             Engine::MariaDb => "MariaDB",
             Engine::MySql => "MySQL",
+            Engine::Hana => "HANA",
         })
     }
 }

@@ -23,7 +23,7 @@ pub(crate) fn with_apt(engine: Engine) -> io::Result<()> {
         }
         Engine::MariaDb => apt_install(&["mariadb-server-core", "mariadb-client-core"]),
         // Debian's MySQL packages are MariaDB under another name.
-        Engine::MySql | Engine::Sqlite => Err(io::ErrorKind::Unsupported.into()),
+        Engine::MySql | Engine::Sqlite | Engine::Hana => Err(io::ErrorKind::Unsupported.into()),
     }
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn with_conda(engine: Engine) -> io::Result<PathBuf> {
             ));
         }
         Engine::MySql => "mysql-server",
-        Engine::Sqlite => return Err(io::ErrorKind::Unsupported.into()),
+        Engine::Sqlite | Engine::Hana => return Err(io::ErrorKind::Unsupported.into()),
     };
     cache::entry(package, package, |prefix| {
         let tool = ["micromamba", "mamba", "conda"].into_iter().find(|tool| is_available(tool)).ok_or_else(|| {

@@ -15,6 +15,7 @@
 pub mod cache;
 pub mod command;
 pub mod datasets;
+pub mod hana;
 
 mod account;
 mod database;

@@ -46,7 +46,7 @@ impl Programs {
 
     fn in_folder(engine: Engine, folder: &Path) -> Option<Programs> {
         let (server, initializer, client) = match engine {
-            Engine::Sqlite => return None,
+            Engine::Sqlite | Engine::Hana => return None,
             Engine::Postgres => ("postgres", "initdb", "psql"),
             Engine::MariaDb => ("mariadbd", "mariadb-install-db", "mariadb"),
             Engine::MySql => ("mysqld", "mysqld", "mysql"),

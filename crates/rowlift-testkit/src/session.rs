@@ -8,8 +8,8 @@ use postgres::SimpleQueryMessage;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 
-use crate::Engine;
 use crate::server::{Address, HOST, USER};
+use crate::{Engine, hana};
 
 /// Each value as the server prints it, with invalid UTF-8 replaced; `None` is NULL.
 pub type Row = Vec<Option<String>>;
@@ -30,6 +30,7 @@ enum Client {
     Sqlite(rusqlite::Connection),
     Postgres(Box<postgres::Client>),
     MySql(mysql::Conn),
+    Hana(hana::Client),
 }
 
 impl Session {
@@ -40,7 +41,12 @@ impl Session {
 
     /// Connects to the database that the server was born with.
     pub(crate) fn administer(address: &Address) -> Result<Session, String> {
-        Session::open(address, if address.engine == Engine::Postgres { "postgres" } else { "mysql" })
+        let database = match address.engine {
+            Engine::Postgres => "postgres",
+            Engine::Hana => "SYS",
+            _ => "mysql",
+        };
+        Session::open(address, database)
     }
 
     #[track_caller]
@@ -66,6 +72,7 @@ impl Session {
         match &mut self.client {
             Client::Sqlite(connection) => query_sqlite(connection, sql).map_err(|error| error.to_string()),
             Client::Postgres(client) => query_postgres(client, sql).map_err(|error| describe(&error)),
+            Client::Hana(client) => client.query(sql),
             Client::MySql(connection) => query_mysql(connection, sql).map_err(|error| error.to_string()),
         }
     }
@@ -107,6 +114,7 @@ fn connect(address: &Address, database: &str) -> Result<Client, Box<dyn Error>> 
             config.host(HOST).port(address.port).user(USER).password(&address.password).dbname(database);
             Client::Postgres(Box::new(config.options(POSTGRES_SETUP).connect(postgres::NoTls)?))
         }
+        Engine::Hana => Client::Hana(hana::Client::connect(&address.hana_url(), database)?),
         Engine::MariaDb | Engine::MySql => Client::MySql(mysql::Conn::new(
             mysql::OptsBuilder::new()
                 .ip_or_hostname(Some(HOST))

@@ -1,5 +1,6 @@
 //! Private servers on free loopback ports.
 
+mod hana;
 mod mysql;
 mod postgres;
 
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use crate::hana::StandIn;
 use crate::programs::Programs;
 use crate::supervisor::Supervised;
 use crate::{Database, Engine, Scratch, Session, account};
@@ -45,6 +47,7 @@ impl Default for Settings {
 pub struct Server {
     // Fields drop in this order: the process must be gone before its folder.
     _process: Option<Supervised>,
+    _stand_in: Option<StandIn>,
     _home: Scratch,
     address: Arc<Address>,
 }
@@ -57,6 +60,8 @@ pub(crate) struct Address {
     pub port: u16,
     pub password: String,
     pub client: PathBuf,
+    /// The URL of a server that is not the test kit's own.
+    pub external: Option<String>,
 }
 
 impl Address {
@@ -96,12 +101,14 @@ impl Server {
         let home = Scratch::new()?;
         // With a password of its own, another test's server on the same port is never mistaken for this one.
         let password = format!("secret{:016x}", RandomState::new().hash_one(home.path()));
-        let mut address = Address { engine, folder: home.path().into(), port: 0, password, client: PathBuf::new() };
+        let mut address =
+            Address { engine, folder: home.path().into(), port: 0, password, client: PathBuf::new(), external: None };
+        let stand_in = if engine == Engine::Hana { hana::start(&mut address, settings)? } else { None };
         let process = match engine {
-            Engine::Sqlite => None,
+            Engine::Sqlite | Engine::Hana => None,
             _ => Some(launch(&mut address, settings, &home)?),
         };
-        Ok(Server { _process: process, _home: home, address: Arc::new(address) })
+        Ok(Server { _process: process, _stand_in: stand_in, _home: home, address: Arc::new(address) })
     }
 }
 

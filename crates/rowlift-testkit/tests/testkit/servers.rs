@@ -104,7 +104,7 @@ fn a_killed_process_leaves_no_server_behind() {
     }
     Engine::Postgres.install().unwrap();
     let mut victim = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "a_killed_process_leaves_no_server_behind", "--nocapture"])
+        .args(["--exact", "servers::a_killed_process_leaves_no_server_behind", "--nocapture"])
         .env(VICTIM, "1")
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

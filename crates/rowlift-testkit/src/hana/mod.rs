@@ -1,0 +1,51 @@
+//! A strict stand-in for SAP HANA: its wire protocol and its SQL dialect, on SQLite. See `docs/hana-standin.md`.
+//!
+//! ```
+//! use rowlift_testkit::hana::{Options, StandIn};
+//!
+//! let server = StandIn::start(&Options { discard: true, ..Options::new("loader", "secret") })?;
+//! assert_ne!(server.port(), 0);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod catalog;
+mod client;
+mod engine;
+mod error;
+mod server;
+mod sql;
+mod value;
+mod wire;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, io};
+
+pub(crate) use self::client::Client;
+pub use self::server::{Login, Options, StandIn};
+use crate::{cache, command};
+
+const NODE_CLIENT: &str = "hdb@2.30.1";
+
+/// A folder whose `node_modules` has `hdb`, SAP's open-source client for Node.js.
+pub fn node_client() -> io::Result<PathBuf> {
+    cache::entry("node-hdb", NODE_CLIENT, |folder| {
+        fs::create_dir_all(folder)?;
+        let mut install = Command::new("npm");
+        install.args([
+            "install",
+            "--save-exact",
+            "--no-audit",
+            "--no-fund",
+            "--ignore-scripts",
+            NODE_CLIENT,
+            "--prefix",
+        ]);
+        command::run(install.arg(folder))
+    })
+}
+
+#[allow(deprecated, reason = "it lacks post-quantum algorithms, but it is the provider that the product uses")]
+fn ring_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
