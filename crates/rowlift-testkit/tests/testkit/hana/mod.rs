@@ -1,8 +1,32 @@
 //! The HANA stand-in, through other people's clients.
 
+mod node;
+mod protocol;
+mod sessions;
 mod sql;
 
-use rowlift_testkit::{Database, Engine};
+use hdbconnect::Connection;
+use rowlift_testkit::hana::{Options, StandIn};
+use rowlift_testkit::{Database, Engine, Row};
+
+fn options() -> Options {
+    Options::new("tester", "secret")
+}
+
+fn url(port: u16) -> String {
+    format!("hdbsql://tester:secret@127.0.0.1:{port}")
+}
+
+fn start(options: Options) -> (StandIn, Connection) {
+    let server = StandIn::start(&options).unwrap();
+    let connection = Connection::new(url(server.port())).unwrap();
+    (server, connection)
+}
+
+#[track_caller]
+fn number(connection: &Connection, sql: &str) -> i64 {
+    connection.query(sql).unwrap().try_into().unwrap()
+}
 
 fn database(setup: &str) -> Database {
     let database = Database::new(Engine::Hana);
@@ -24,9 +48,7 @@ fn check(script: &str) {
     let mut failures = Vec::new();
     for line in script.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let (sql, expected) = line.split_once(" => ").unwrap_or((line, ""));
-        let spell = |row: &rowlift_testkit::Row| {
-            row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|")
-        };
+        let spell = |row: &Row| row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|");
         let found = session
             .try_query(sql)
             .map_or_else(|error| error, |rows| rows.iter().map(spell).collect::<Vec<_>>().join("; "));
