@@ -8,9 +8,10 @@ use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 use rusqlite::types::ValueRef;
 
-use super::{Instance, Presence, operations};
+use super::operations::{self, exact};
+use super::{Instance, Presence};
 use crate::hana::catalog::Counter;
-use crate::hana::error::{Code, Error, Result};
+use crate::hana::error::{Error, Result};
 use crate::hana::value::{Decimal, Kind, Type, Value};
 
 /// SQLite's instructions between two looks at whether a statement must stop.
@@ -29,9 +30,8 @@ pub fn register(
     connection.create_scalar_function("hana_fail", 2, volatile, |call| -> rusqlite::Result<i64> {
         Err(Error { code: call.get(0)?, text: untyped(call, 1).shown() }.into())
     })?;
-    connection.create_window_function("hana_sum", 1, pure, Total::Sum(Kind::BigInt))?;
-    connection.create_window_function("hana_integer_sum", 1, pure, Total::Sum(Kind::Integer))?;
-    connection.create_window_function("hana_average", 1, pure, Total::Average)?;
+    connection.create_window_function("hana_sum", 1, pure, Total::Sum)?;
+    connection.create_window_function("hana_avg", 1, pure, Total::Average)?;
 
     let instance = instance.clone();
     connection.create_scalar_function("hana_count", -1, volatile, move |call| count(call, &instance))?;
@@ -88,8 +88,7 @@ fn count(call: &Context<'_>, instance: &Instance) -> rusqlite::Result<Value<'sta
 }
 
 enum Total {
-    /// With the kind that a sum of integers must fit.
-    Sum(Kind),
+    Sum,
     Average,
 }
 
@@ -116,17 +115,13 @@ impl Sums {
 impl Total {
     fn of(&self, sums: Option<&Sums>) -> Result<Value<'static>> {
         let Some(sums) = sums.filter(|sums| sums.count > 0) else { return Ok(Value::Null) };
-        let exact = |number: &BigDecimal| {
-            Decimal::from_big(number).map(Value::Decimal).ok_or_else(|| Code::OVERFLOW.error("SUM"))
-        };
         match (self, sums.doubles, &sums.decimals) {
-            (Total::Sum(_), Some(sum), _) => Value::Double(sum).convert(Kind::Double.into()),
-            (Total::Sum(_), _, Some(sum)) => exact(sum),
-            (Total::Sum(kind), ..) => Value::Decimal(Decimal::whole(sums.integers)).convert((*kind).into()),
+            (Total::Sum, Some(sum), _) => Value::Double(sum).convert(Kind::Double.into()),
+            (Total::Sum, _, Some(sum)) => exact(sum),
+            (Total::Sum, ..) => Value::Decimal(Decimal::whole(sums.integers)).convert(Kind::BigInt.into()),
             (Total::Average, Some(sum), _) => Value::Double(sum / sums.count as f64).convert(Kind::Double.into()),
             (Total::Average, _, sum) => {
-                exact(&(sum.clone().unwrap_or(sums.integers.into()) / BigDecimal::from(sums.count)))?
-                    .convert(Kind::Decimal.into())
+                exact(&(sum.clone().unwrap_or(sums.integers.into()) / BigDecimal::from(sums.count)))
             }
         }
     }

@@ -33,7 +33,7 @@ pub fn apply<'a>(operation: &str, result: Type, operands: &[Value<'a>]) -> Resul
     value.convert(result)
 }
 
-fn exact(number: &BigDecimal) -> Result<Value<'static>> {
+pub fn exact(number: &BigDecimal) -> Result<Value<'static>> {
     Decimal::from_big(number).map(Value::Decimal).ok_or_else(|| Code::OVERFLOW.error("the exponent is out of range"))
 }
 

@@ -69,8 +69,16 @@ impl Session {
         &self.transaction.presence
     }
 
-    pub fn cursor(&mut self, id: u64) -> Result<&mut Cursor> {
-        self.cursors.get_mut(&id).ok_or_else(|| Code::NO_CURSOR.error("the result set is closed"))
+    /// Runs `read` on a cursor, open to cancellation like a statement.
+    pub fn fetch<T>(&mut self, id: u64, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+        self.set_running(true);
+        let outcome =
+            self.cursors.get_mut(&id).ok_or_else(|| Code::NO_CURSOR.error("the result set is closed")).and_then(read);
+        self.set_running(false);
+        if outcome.as_ref().is_err_and(Error::ends_transaction) {
+            self.rollback()?;
+        }
+        outcome
     }
 
     pub fn close_cursor(&mut self, id: u64) {
@@ -94,6 +102,7 @@ impl Session {
         autocommit: bool,
         hold: Holdability,
     ) -> Result<Outcome> {
+        self.presence().state.lock().statement_time = calendar::now();
         self.set_running(true);
         let outcome = self.run(sql, bindings, hold).and_then(|outcome| {
             if autocommit {
@@ -126,7 +135,7 @@ impl Session {
 
     fn set_running(&self, is_running: bool) {
         let mut state = self.presence().state.lock();
-        (state.is_running, state.is_cancelled, state.statement_time) = (is_running, false, calendar::now());
+        (state.is_running, state.is_cancelled) = (is_running, false);
     }
 
     fn plan(&mut self, sql: &str) -> Result<Plan> {
@@ -256,8 +265,9 @@ impl Session {
             Control::ReadOnly(is_read_only) => self.is_read_only = is_read_only,
             Control::LockWait(wait) => self.transaction.lock_wait = wait,
             Control::DdlCommits(commits) => {
-                self.transaction.commit()?;
-                self.ddl_commits = commits;
+                if std::mem::replace(&mut self.ddl_commits, commits) != commits {
+                    self.transaction.commit()?;
+                }
             }
             Control::Schema(schema) => self.schema = schema,
             Control::Variable { key, value: Some(value) } => {

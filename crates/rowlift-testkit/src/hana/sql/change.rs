@@ -36,7 +36,11 @@ impl<'a> Translator<'a> {
         if catalog.view(&name).is_some() {
             return Code::VIEW_NOT_WRITABLE.fail(name);
         }
-        catalog.table(&name, self.environment.connection).ok_or_else(|| no_table(&name))
+        let table = catalog.table(&name, self.environment.connection).ok_or_else(|| no_table(&name))?;
+        if self.is_trigger_on(table) {
+            return Code::NOT_SUPPORTED.fail("a trigger cannot modify its subject table");
+        }
+        Ok(table)
     }
 
     /// SQLite allows no alias here inside a trigger, so the target always goes by its stored name.
@@ -90,12 +94,17 @@ impl<'a> Translator<'a> {
     fn insert(&mut self, replaces: bool) -> Result<Change> {
         let table = self.target()?;
         let columns = self.target_columns(table)?;
-        let (values, source) = if self.tokens.take("VALUES") {
+        let ignores_identity = !replaces && self.tokens.take("OVERRIDING USER VALUE");
+        let is_overriding = ignores_identity || !replaces && self.tokens.take("OVERRIDING SYSTEM VALUE");
+        let (mut values, source) = if !is_overriding && self.tokens.take("VALUES") {
             (self.value_row()?, None)
         } else {
             let query = self.query()?;
             (query.columns().into_iter().map(Some).collect(), Some(query))
         };
+        for (column, value) in columns.iter().zip(&mut values) {
+            value.take_if(|_| ignores_identity && matches!(column.generation, Some(Generation::Identity { .. })));
+        }
         let given = self.assign(&columns, values)?;
         let by_key = replaces && (source.is_some() || self.tokens.take("WITH PRIMARY KEY"));
         let (into, values) = insertion(table, &given);

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Translator;
-use super::tokens::Token;
 use crate::hana::error::{Code, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,9 +105,6 @@ impl Translator<'_> {
     }
 
     fn connection_id(&mut self) -> Result<i32> {
-        if !matches!(self.tokens.peek(0), Token::Text(_)) {
-            return Err(self.tokens.unexpected());
-        }
         self.tokens.string()?.parse().map_err(|error| Code::INVALID_ARGUMENT.error(error))
     }
 }

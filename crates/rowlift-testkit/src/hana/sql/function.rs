@@ -1,5 +1,6 @@
 //! Function calls: which exist, what they take and what they give.
 
+use super::change::discarded_rows;
 use super::expression::Expression;
 use super::query::refuse_lob;
 use super::tokens::Token;
@@ -60,6 +61,23 @@ fn conversion(name: &str) -> Option<Kind> {
     })
 }
 
+/// The kind in which SUM or AVG is worked out, and the type of the result by the reference's table.
+fn total_types(name: &str, given: Type) -> Result<(Kind, Type)> {
+    Ok(match (given.family(), name) {
+        (Family::Float, _) => (Kind::Double, given),
+        (Family::Integer, "SUM") => (Kind::BigInt, given.kind.max(Kind::Integer).into()),
+        (Family::Integer, _) => (Kind::Decimal, Type::fixed(given.length + 6, 6)),
+        (Family::Decimal, "SUM") if given.kind == Kind::Fixed => {
+            let precision = [18, 28].into_iter().find(|precision| given.length <= *precision).unwrap_or(MAX_PRECISION);
+            (Kind::Decimal, Type::fixed(precision, given.scale))
+        }
+        (Family::Decimal, _) if given.kind == Kind::Fixed => (Kind::Decimal, given),
+        // Any other decimal kind makes sure of a conversion, which rounds to the 34 digits.
+        (Family::Decimal, _) => (Kind::SmallDecimal, Kind::Decimal.into()),
+        _ => return Code::INCONSISTENT_TYPE.fail(format_args!("{name} of {}", given.name())),
+    })
+}
+
 impl Translator<'_> {
     pub(super) fn function(&mut self, name: &str) -> Result<Expression> {
         self.tokens.advance();
@@ -67,12 +85,7 @@ impl Translator<'_> {
             return self.aggregate(name);
         }
         if name == "CAST" {
-            return self.enclosed(|this| {
-                let value = this.value()?;
-                this.tokens.expect("AS")?;
-                let target = this.data_type()?;
-                Ok(Expression::new(this.coerce(value, target)?, target))
-            });
+            return self.enclosed(Self::cast);
         }
         if let Some(kind) = conversion(name) {
             return self.enclosed(|this| this.convert_to(kind));
@@ -82,6 +95,18 @@ impl Translator<'_> {
             return self.window_function(name, arguments);
         }
         self.scalar(name, arguments)
+    }
+
+    fn cast(&mut self) -> Result<Expression> {
+        let value = self.value()?;
+        self.tokens.expect("AS")?;
+        let has_size = self.tokens.is_at(1, "(");
+        let declared = self.data_type()?;
+        // Unlike a column, a cast without a length is as long as can be.
+        let target = if has_size { declared } else { declared.kind.into() };
+        let is_text_lob = target.is_lob() && target.family() == Family::Text;
+        let value = self.settle(value, if is_text_lob { Kind::NVarchar.into() } else { target });
+        Ok(Expression::new(self.coerce(value, target)?, target))
     }
 
     fn convert_to(&mut self, kind: Kind) -> Result<Expression> {
@@ -156,8 +181,8 @@ impl Translator<'_> {
         self.scope().allows_aggregates = has_window;
 
         let counts_rows = name == "COUNT" && self.tokens.take("( * )");
-        let mut call = match counts_rows {
-            true => Expression::new("count(*)".to_owned(), Kind::BigInt),
+        let (mut call, result) = match counts_rows {
+            true => (Expression::new("count(*)".to_owned(), Kind::BigInt), Kind::BigInt.into()),
             false => self.enclosed(|this| this.aggregate_call(name))?,
         };
         let environment = self.environment;
@@ -165,23 +190,24 @@ impl Translator<'_> {
         scope.allows_aggregates = true;
         if has_window {
             call.sql += &self.window()?;
-            return Ok(call);
+        } else {
+            scope.has_aggregates = true;
+            scope.ungrouped.truncate(ungrouped_before);
+            if let Some(table) = scope.whole_table.filter(|_| counts_rows && environment.instance.discards) {
+                call.sql = format!("(count(*) + {})", discarded_rows(table, environment));
+            }
         }
-        scope.has_aggregates = true;
-        scope.ungrouped.truncate(ungrouped_before);
-        if let Some(table) = scope.whole_table.filter(|_| counts_rows && environment.instance.discards) {
-            call.sql = format!("(count(*) + {})", super::change::discarded_rows(table, environment));
-        }
-        Ok(call)
+        Ok(Expression::new(self.coerce(call, result)?, result))
     }
 
-    fn aggregate_call(&mut self, name: &str) -> Result<Expression> {
+    /// The call as SQLite makes it, and the type that HANA gives its result.
+    fn aggregate_call(&mut self, name: &str) -> Result<(Expression, Type)> {
         let quantifier = self.tokens.take_any(&["DISTINCT", "ALL"]).unwrap_or("");
         let argument = self.value()?;
         let argument = self.settle(argument, Kind::NVarchar.into());
         let given = argument.data_type;
         refuse_lob(given, name)?;
-        Ok(match name {
+        let call = match name {
             "COUNT" => Expression::new(format!("count({quantifier} {})", argument.sql), Kind::BigInt),
             "MIN" | "MAX" => Expression::new(format!("{name}({})", argument.sql), given),
             "STRING_AGG" => {
@@ -193,22 +219,12 @@ impl Translator<'_> {
                 Expression::new(sql, Type::sized(Kind::NVarchar, Type::from(Kind::NClob).length))
             }
             _ => {
-                let result: Type = match (given.family(), name) {
-                    (Family::Float, _) => Kind::Double.into(),
-                    (Family::Integer, "SUM") => given.kind.max(Kind::Integer).into(),
-                    (Family::Decimal, "SUM") if given.kind == Kind::Fixed => Type::fixed(MAX_PRECISION, given.scale),
-                    (Family::Integer | Family::Decimal, _) => Kind::Decimal.into(),
-                    _ => return Code::INCONSISTENT_TYPE.fail(format_args!("{name} of {}", given.name())),
-                };
-                // SQLite allows DISTINCT only with one argument, so the result's type travels in the name.
-                let variant = match result.kind {
-                    Kind::Integer if name == "SUM" => "integer_sum",
-                    _ if name == "SUM" => "sum",
-                    _ => "average",
-                };
-                Expression::new(format!("hana_{variant}({quantifier} {})", argument.sql), result)
+                let (exact, result) = total_types(name, given)?;
+                return Ok((Expression::new(format!("hana_{name}({quantifier} {})", argument.sql), exact), result));
             }
-        })
+        };
+        let result = call.data_type;
+        Ok((call, result))
     }
 
     fn window_function(&mut self, name: &str, mut arguments: Vec<Expression>) -> Result<Expression> {

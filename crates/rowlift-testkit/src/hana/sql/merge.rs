@@ -8,6 +8,9 @@ use crate::hana::error::{Code, Result};
 impl Translator<'_> {
     pub(super) fn merge(&mut self) -> Result<Change> {
         let table = self.target()?;
+        if table.is_row_store {
+            return Code::NOT_SUPPORTED.fail("MERGE INTO needs a column table");
+        }
         let target = self.target_relation(table)?;
         self.tokens.expect("USING")?;
         self.within(Vec::new(), |this| {

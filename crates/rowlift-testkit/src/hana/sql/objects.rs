@@ -2,7 +2,7 @@
 
 use super::change::forget_discarded;
 use super::{Action, Environment, Translator, layout};
-use crate::hana::catalog::{Catalog, Name, Role, Sequence, Source, View};
+use crate::hana::catalog::{Catalog, ColumnId, Name, Role, Sequence, Source, Table, View};
 use crate::hana::error::{Code, Result};
 
 /// The catalog as a statement leaves it, and what must be done to rows once SQLite's tables agree with it.
@@ -165,8 +165,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    /// Reads `[schema.]table.column` into a copy of the table and the column's place in it.
-    fn qualified_column(&mut self) -> Result<(crate::hana::catalog::Table, usize)> {
+    /// Reads `[schema.]table.column` into a copy of the table and the column's id.
+    fn qualified_column(&mut self) -> Result<(Table, ColumnId)> {
         let table = if self.tokens.is_at(3, ".") {
             self.existing_table()?
         } else {

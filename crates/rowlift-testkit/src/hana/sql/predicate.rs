@@ -9,6 +9,14 @@ fn condition(sql: String) -> Expression {
     Expression { shape: Shape::Condition, ..Expression::new(format!("({sql})"), Kind::Boolean) }
 }
 
+/// Joins conditions as a shallow tree, since SQLite refuses one that is 1,000 deep.
+fn balanced(operands: &[String], connective: &str) -> String {
+    match operands.split_at(operands.len() / 2) {
+        ([], only) => only.concat(),
+        (left, right) => format!("({} {connective} {})", balanced(left, connective), balanced(right, connective)),
+    }
+}
+
 /// The members of a row, or else the value itself.
 pub fn members(expression: Expression) -> Vec<Expression> {
     if let Shape::Row(members) = expression.shape { members } else { vec![expression] }
@@ -34,12 +42,12 @@ impl Translator<'_> {
         if !self.tokens.sees(connective) {
             return Ok(first);
         }
-        let mut sql = self.require_condition(first)?;
+        let mut operands = vec![self.require_condition(first)?];
         while self.tokens.take(connective) {
             let next = operand(self)?;
-            sql += &format!(" {connective} {}", self.require_condition(next)?);
+            operands.push(self.require_condition(next)?);
         }
-        Ok(condition(sql))
+        Ok(condition(balanced(&operands, connective)))
     }
 
     fn predicate(&mut self) -> Result<Expression> {

@@ -135,11 +135,14 @@ impl Translator<'_> {
         let list_start = self.tokens.position;
         self.tokens.seek("FROM")?;
         self.tokens.advance();
-        let mut clauses = format!("FROM {}", self.joined_tables()?);
+        let mut clauses = self.joined_tables()?;
         if self.tokens.take("WHERE") {
             clauses += &format!(" WHERE {}", self.condition()?);
             self.scope().whole_table = None;
         }
+        // SQLite scans the first table of a correlated query anew for each outer row, but builds an index on a later
+        // one. So the engine's own table of one row goes first.
+        clauses.insert_str(0, if self.scope().is_correlated { "FROM state CROSS JOIN " } else { "FROM " });
         if self.tokens.take("GROUP BY") {
             let groups = self.list(|this| this.sort_key("GROUP BY"))?;
             // SQLite would take a bare number for a column's position.

@@ -18,6 +18,8 @@ pub struct Scope {
     pub ungrouped: Vec<String>,
     pub allows_aggregates: bool,
     pub has_aggregates: bool,
+    /// Whether the query uses columns of one around it.
+    pub is_correlated: bool,
     /// The table, if the query takes all rows of just one.
     pub whole_table: Option<Oid>,
 }
@@ -72,7 +74,10 @@ impl Translator<'_> {
         for scope in self.scopes.iter_mut().rev() {
             let relations = scope.relations.iter().filter(|relation| relation.answers_to(qualifier));
             let mut found = relations.flat_map(|relation| &relation.columns).filter(|(field, _)| field.label == name);
-            let Some((field, sql)) = found.next() else { continue };
+            let Some((field, sql)) = found.next() else {
+                scope.is_correlated = true;
+                continue;
+            };
             if found.next().is_some() {
                 return Code::AMBIGUOUS_COLUMN.fail(name);
             }
@@ -144,6 +149,9 @@ impl Translator<'_> {
             if let Some((_, query)) = self.common_tables.iter().rfind(|(known, _)| is_bare && *known == name.object) {
                 of_query(name, query.clone())
             } else if let Some(table) = catalog.table(&name, self.environment.connection) {
+                if table.partitioning.is_some() && self.is_trigger_on(table) {
+                    return Code::NOT_SUPPORTED.fail("a trigger on a partitioned table cannot read that table");
+                }
                 let relation = Relation::of_table(table, &format!("{alias}."));
                 match self.partition_filter(table)? {
                     Some(filter) => (format!("(SELECT * FROM t{} WHERE {filter})", table.oid), relation, None),

@@ -322,9 +322,10 @@ fn session_rows(view: &str, presence: &Presence, environment: Environment<'_>) -
         .number("TRANSACTION_ID", presence.id);
     match view {
         "M_SESSION_CONTEXT" => {
-            let variables = state.variables.iter();
+            // The view's columns are narrower than a variable may be.
+            let variables = state.variables.iter().map(|(key, value)| (format!("{key:.32}"), format!("{value:.512}")));
             variables
-                .map(|(key, value)| row.clone().word("KEY", key).word("VALUE", value).word("SECTION", "USER"))
+                .map(|(key, value)| row.clone().word("KEY", &key).word("VALUE", &value).word("SECTION", "USER"))
                 .collect()
         }
         "M_TRANSACTIONS" => vec![

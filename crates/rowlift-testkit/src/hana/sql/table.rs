@@ -5,7 +5,7 @@ use super::column::add_column;
 use super::objects::Draft;
 use super::scope::Relation;
 use super::{Step, Translator, no_table};
-use crate::hana::catalog::{ColumnId, ForeignKey, Formula, Index, Partitioning, Role, Table};
+use crate::hana::catalog::{ColumnId, ForeignKey, Formula, Generation, Index, Partitioning, Role, Table};
 use crate::hana::error::{Code, Result};
 use crate::hana::value::{MAX_LENGTH, calendar};
 
@@ -52,7 +52,7 @@ impl Translator<'_> {
         table.columns.clone_from(&model.columns);
         table.dropped_columns.clone_from(&model.dropped_columns);
         for column in &mut table.columns {
-            if let Some(crate::hana::catalog::Generation::Identity { counter, .. }) = &mut column.generation {
+            if let Some(Generation::Identity { counter, .. }) = &mut column.generation {
                 counter.oid = instance.new_id();
             }
         }
@@ -137,7 +137,9 @@ impl Translator<'_> {
             self.tokens.take_any(&["INVERTED VALUE", "INVERTED HASH", "INVERTED INDIVIDUAL", "BTREE", "CPBTREE"]);
             let columns = columns(self, table)?;
             self.add_index(table, name, if phrase == "UNIQUE" { Role::Unique } else { Role::PrimaryKey }, columns)?;
-        } else if if column.is_some() { self.tokens.sees("REFERENCES") } else { self.tokens.take("FOREIGN KEY") } {
+        } else if column.is_some() && self.tokens.sees("REFERENCES")
+            || column.is_none() && self.tokens.take("FOREIGN KEY")
+        {
             let columns = columns(self, table)?;
             let name = self.constraint_name(table, name)?;
             let key = self.foreign_key(table, name, columns)?;

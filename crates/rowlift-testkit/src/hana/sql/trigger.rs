@@ -156,6 +156,10 @@ impl Translator<'_> {
         sql
     }
 
+    pub(super) fn is_trigger_on(&self, table: &Table) -> bool {
+        self.trigger.as_ref().is_some_and(|body| body.table.oid == table.oid)
+    }
+
     /// The condition under which the present statement runs.
     pub(super) fn guard(&self) -> String {
         self.trigger

@@ -213,20 +213,22 @@ impl Conversation {
     fn fetch(&mut self, reply: Reply, id: u64, wanted: usize) -> Result<Reply> {
         const LAST_PIECE: u8 = 1;
         const CLOSED: u8 = 16;
-        let cursor = self.session.cursor(id)?;
         let (mut buffer, mut count, lob_bytes_before) = (Vec::new(), 0, self.downloads.volume);
-        while count < wanted.max(1) && buffer.len() + self.downloads.volume - lob_bytes_before < PIECE_BYTES {
-            let Some(row) = cursor.next_row() else { break };
-            for (value, of) in row?.into_iter().zip(cursor.types.iter()) {
-                match of.is_lob() {
-                    true => self.downloads.offer(&mut buffer, id, of.kind, value),
-                    false => results::encode(&mut buffer, value, *of, self.format)?,
+        let is_finished = self.session.fetch(id, |cursor| {
+            while count < wanted.max(1) && buffer.len() + self.downloads.volume - lob_bytes_before < PIECE_BYTES {
+                let Some(row) = cursor.next_row() else { break };
+                for (value, of) in row?.into_iter().zip(cursor.types.iter()) {
+                    match of.is_lob() {
+                        true => self.downloads.offer(&mut buffer, id, of.kind, value),
+                        false => results::encode(&mut buffer, value, *of, self.format)?,
+                    }
                 }
+                count += 1;
             }
-            count += 1;
-        }
+            Ok(cursor.is_finished())
+        })?;
         let mut attributes = 0;
-        if cursor.is_finished() {
+        if is_finished {
             self.session.close_cursor(id);
             // While LOBs are unread, it is for the client to close the result.
             attributes = if self.downloads.has_any_of(id) { LAST_PIECE } else { LAST_PIECE | CLOSED };

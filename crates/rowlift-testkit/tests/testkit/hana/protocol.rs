@@ -111,15 +111,12 @@ fn every_type_survives_a_batch() {
 #[test]
 fn expressions_and_parameters_have_types() {
     let (_server, connection) = start(options());
-    connection.exec("create table t (id int, d decimal(9, 2), at date)").unwrap();
-    let result = connection.query("select count(*), max(id + 1), sum(d), avg(id), min(at), 'a' || 1 from t").unwrap();
+    connection.exec("create table t (id int, d decimal(9, 2), ts date)").unwrap();
+    let result = connection.query("select count(*), max(id + 1), sum(d), avg(id), min(ts), 'a' || 1 from t").unwrap();
     let types: Vec<_> = result.metadata().iter().map(|field| field.type_id()).collect();
-    assert_eq!(
-        types,
-        [TypeId::BIGINT, TypeId::INT, TypeId::FIXED16, TypeId::DECIMAL, TypeId::DAYDATE, TypeId::NVARCHAR]
-    );
+    assert_eq!(types, [TypeId::BIGINT, TypeId::INT, TypeId::FIXED8, TypeId::FIXED8, TypeId::DAYDATE, TypeId::NVARCHAR]);
     for sql in [
-        "select 1 from t where id > ? and ? = d and at in (?)",
+        "select 1 from t where id > ? and ? = d and ts in (?)",
         "insert into t select ?, ?, ? from dummy",
         "merge into t using (select ? a, ? b, ? c from dummy) s on id = a when not matched then insert values (a, b, c)",
     ] {
@@ -132,7 +129,7 @@ fn expressions_and_parameters_have_types() {
 #[test]
 fn a_failed_batch_has_a_result_for_each_row() {
     let (_server, connection) = start(options());
-    connection.exec("create table t (id int primary key, s nvarchar(1) not null, x double, at date)").unwrap();
+    connection.exec("create table t (id int primary key, s nvarchar(1) not null, x double, ts date)").unwrap();
     let row = |id: &str, s, x: f64, at: &str| vec![text(id), s, HdbValue::DOUBLE(x), text(at)];
     let rows = [
         row("1", text("a"), 0.0, "2024-01-01"),

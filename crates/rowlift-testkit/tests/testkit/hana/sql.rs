@@ -1,5 +1,7 @@
 //! The dialect: what it computes and what it refuses.
 
+use std::time::{Duration, Instant};
+
 use super::{check, database};
 
 #[test]
@@ -28,6 +30,7 @@ fn what_hana_refuses_is_refused_with_its_code() {
          select * from missing => error 259
          select * from nowhere.t => error 362
          create table t (a int) => error 288
+         create table u (at int) => error 257
          create table u (a text) => error 264
          create table u (a nvarchar(5001)) => error 267
          create table u (a varbinary(5001)) => error 267
@@ -56,6 +59,7 @@ fn what_hana_refuses_is_refused_with_its_code() {
          update t set d = 'NaN' => error 339
          update t set d = 1e308 * 10 => error 314
          select 2147483647 + id from t => error 314
+         select sum(n) from (select 2147483647 n from dummy union all select 1 from dummy) => error 314
          select 1 / 0 from dummy => error 304
          select (select 1 from dummy union all select 2 from dummy) from dummy => error 305
          select to_date('2023-02-29') from dummy => error 303
@@ -70,7 +74,7 @@ fn what_hana_refuses_is_refused_with_its_code() {
 #[test]
 fn values_are_exact_in_storage_order_and_sums() {
     check(
-        "create table t (d decimal(38, 2), x double, at timestamp)
+        "create table t (d decimal(38, 2), x double, ts timestamp)
          insert into t values (123456789012345678901234567890123456.78, 0.1, '9999-12-31 23:59:59.9999999')
          insert into t values (-12.349, 5e-324, '0001-01-01 00:00:00.0000001')
          insert into t values (-12.3, -0e0, timestamp'2024-01-02 03:04:05.120')
@@ -79,7 +83,7 @@ fn values_are_exact_in_storage_order_and_sums() {
          select sum(d), min(d) from t => 123456789012345678901234567890123441.14|-12.34
          select d from t where d = 9 or d > 123456789012345678901234567890123456.77 order by 1 desc limit 1 offset 1 => 9.00
          select x from t order by x => 0; 5e-324; 0.1; 1.7976931348623157e308
-         select at from t order by at => NULL; 0001-01-01 00:00:00.0000001; 2024-01-02 03:04:05.12; 9999-12-31 23:59:59.9999999
+         select ts from t order by ts => NULL; 0001-01-01 00:00:00.0000001; 2024-01-02 03:04:05.12; 9999-12-31 23:59:59.9999999
          select add_days(date'1582-10-04', 1), to_date('1500-02-29') from dummy => 1582-10-15|1500-02-29
          select to_date('1582-10-10') from dummy => error 303
          select to_nvarchar(to_date('0000-00-00')), length('😀') from dummy where to_date('') is not null => |2
@@ -103,7 +107,7 @@ fn queries_join_group_and_rank() {
          select upper(g) || '!', count(n), sum(n) total from t group by upper(g) having count(*) > 0 order by total desc => A!|2|30; B!|0|NULL
          select a.id, b.id from t a left join t b on b.id = a.id + 2 order by a.id => 1|3; 2|NULL; 3|NULL
          select top 2 id, row_number() over (partition by g order by id desc), sum(id) over (order by id) from t order by id => 1|2|1; 2|1|3
-         with w (k) as (select id from t where g like 'a%') select max(k), avg(k) from w => 2|1.5
+         with w (k) as (select id from t where g like 'a%') select max(k), avg(k) from w => 2|1.500000
          select id from t where (id, g) in ((1, 'a'), (3, 'a')) or id in (select max(id) from t) order by id => 1; 3
          select case when n is null then 0.5 else n end, case g when 'a' then true end from t where id between 2 and 3 order by id => 20.0|true; 0.5|NULL
          select count(*), sum(id) from (select id from t partition (1) union all select id from t partition (2)) => 3|6
@@ -111,6 +115,8 @@ fn queries_join_group_and_rank() {
          select id from t where id = '2' for update => 2
          select substring(bintohex(hash_sha256(to_binary('abc'))), 1, 8), x'00ff', coalesce(null, n'é'), ifnull(null, 2) from dummy => BA7816BF|00ff|é|2
          select to_varchar(add_seconds(to_timestamp('02.01.2024', 'DD.MM.YYYY'), 1.5), 'YYYY-MM-DD HH24:MI:SS.FF3') from dummy => 2024-01-02 00:00:01.500
+         select cast(123 as nvarchar), cast(? as int) from dummy => error 340
+         select cast(123 as nvarchar), avg(to_decimal(id)) / 3 from t => 123|0.6666666666666666666666666666666667
          select current_user, count(distinct g), string_agg(id, ',' order by id desc) from t => ROWLIFT|2|3,2,1",
     );
 }
@@ -139,15 +145,34 @@ fn rows_are_upserted_merged_updated_and_deleted() {
 }
 
 #[test]
+fn a_correlated_subquery_needs_no_index() {
+    let database = database("create table t (id int); insert into t values (0)");
+    for power in 0..17 {
+        database.execute(&format!("insert into t select id + {} from t", 1 << power));
+    }
+    database.execute("create table u as (select id from t where id > 2)");
+    let started = Instant::now();
+    assert_eq!(database.value("select count(*) from t where not exists (select 1 from u where u.id = t.id)"), "3");
+    assert!(started.elapsed() < Duration::from_secs(30), "each row scanned the other table");
+}
+
+#[test]
+fn a_condition_may_have_thousands_of_alternatives() {
+    let alternatives: Vec<_> = (0..3000).map(|number| format!("2999 = {number}")).collect();
+    check(&format!("select dummy from dummy where {} => X", alternatives.join(" or ")));
+}
+
+#[test]
 fn generated_values_follow_the_reference() {
     check(
         "create table t (id int generated by default as identity (start with 10 increment by 5), n int, m int generated always as (n * 2))
          insert into t (n) values (1); insert into t (id, n) values (22, 2); insert into t (id, n) values (3, 3); insert into t (n) values (4)
          select id, m from t order by n => 10|2; 22|4; 3|6; 25|8
          insert into t (n, m) values (1, 1) => error 406
-         create table a (id bigint generated always as identity primary key, at timestamp default current_utctimestamp, n int)
+         create table a (id bigint generated always as identity primary key, ts timestamp default current_utctimestamp, n int)
          insert into a (id) values (1) => error 406
-         insert into a (n) values (0); select id from a where at <= current_timestamp and at > add_seconds(now(), -600) => 1
+         insert into a (n) values (0); select id from a where ts <= current_timestamp and ts > add_seconds(now(), -600) => 1
+         insert into a (id, n) overriding user value select 9, 1 from dummy; select max(id) from a => 2
          create sequence s start with 5; begin; select s.nextval from dummy; rollback; select s.nextval from dummy => 5; 6
          drop sequence s; select s.nextval from dummy => error 313",
     );
@@ -190,6 +215,7 @@ fn triggers_log_row_changes() {
          drop trigger i; insert into t (id) values (3); truncate table t
          select op, id from log order by n => I|1; U|1; D|1; U|2; D|2
          select trigger_name, trigger_event from triggers where subject_table_name = 'T' order by 1 => D|DELETE; U|UPDATE
+         create trigger x after delete on t for each row begin delete from t; end => error 7
          drop trigger i => error 445",
     );
 }
