@@ -31,6 +31,8 @@ enum Chore {
     Docs,
     /// Time Rowlift beside its peers, check the rows, and print a Markdown table
     Bench(bench::Options),
+    /// Time a load into the HANA stand-in beside a Node script, and loads over a slow link
+    BenchLoads(bench::loads::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Chore::Docs => checks::write_docs(),
         Chore::Corpus { dir } => checks::corpus(&dir),
         Chore::Bench(options) => bench::run(&options),
+        Chore::BenchLoads(options) => bench::loads::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

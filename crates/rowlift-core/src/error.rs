@@ -15,6 +15,8 @@ pub enum ErrorKind {
     Transient,
     /// The input contradicts a type or column list that was guessed from a sample.
     Misguess,
+    /// A row of NULLs came after the header that should have announced it.
+    LateEmptyRow,
     /// Another process created or removed the target meanwhile, so the plan must be made again.
     Raced,
     /// The user asked to stop.

@@ -26,5 +26,5 @@ pub use sink::{
     Changes, Checkpoint, Keying, Load, Mode, Plan, PlannedLoad, Receipt, Refusal, Sink, SinkTraits, Stage, StageWriter,
     VERSION_COLUMNS, WriteOptions,
 };
-pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Version, Wishes};
+pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Version, Wishes, stable_hash};
 pub use types::Type;

@@ -175,6 +175,8 @@ pub struct Native {
     pub engine: &'static str,
     pub declaration: String,
     pub collation: Option<String>,
+    /// A comment that ends the column's definition, and marks a meaning that the engine has no type for.
+    pub remark: &'static str,
     /// The engine's own number for the type, where it has one.
     pub code: u32,
     /// User-defined types that the declaration needs, each as its name and the statement that makes it, in order.

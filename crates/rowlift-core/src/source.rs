@@ -95,6 +95,13 @@ pub struct Version {
     pub repeats_chunks: bool,
 }
 
+/// FNV-1a, for hashes that are stored and so must not depend on the compiler's version.
+pub fn stable_hash(text: impl AsRef<[u8]>) -> u64 {
+    text.as_ref()
+        .iter()
+        .fold(0xCBF2_9CE4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))
+}
+
 impl Version {
     /// For what is read from these files, some of which may be absent.
     pub fn of_files(paths: &[&std::path::Path]) -> Self {

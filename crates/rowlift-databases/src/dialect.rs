@@ -6,6 +6,10 @@ use rowlift_core::{Column, Index, Table, TableName, Type};
 use crate::catalog::Question;
 use crate::statement::Lexicon;
 
+/// The comments that mark a column's meaning where its engine has no type for that.
+pub const INSTANT_COMMENT: &str = "UTC instant";
+pub const JSON_COMMENT: &str = "JSON text";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
     pub engine: &'static str,

@@ -6,7 +6,9 @@
 mod catalog;
 mod connection;
 mod dialect;
+mod hana;
 mod mysql;
+mod patience;
 mod postgres;
 mod session;
 mod sink;
@@ -28,4 +30,5 @@ const CONNECTORS: &[(&[&str], Connector)] = &[
     (&["sqlite"], sqlite::connect),
     (&["postgres", "postgresql"], postgres::connect),
     (&["mysql", "mariadb"], mysql::connect),
+    (&["hana"], hana::connect),
 ];

@@ -2,12 +2,13 @@ use std::time::{Duration, Instant};
 
 use rowlift_core::{
     Column, Error, ErrorKind, Mode, ReadOptions, Result, Sink, VERSION_COLUMNS, WriteOptions, interrupt, names,
+    stable_hash,
 };
 use rowlift_databases::Connection;
 use rowlift_files::{FileOptions, Location};
 
 use crate::attempt::Attempt;
-use crate::resume::stable_hash;
+
 use crate::sources::Sources;
 use crate::{Endpoint, KeyFlags, Progress, Reading, Summary};
 
@@ -48,7 +49,7 @@ const PAUSES: [Duration; 5] = [
 /// Runs a flow once. An attempt that fails publishes nothing, so starting again never repeats a row.
 pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
     flow.check()?;
-    let flow = &flow.within_connection_caps()?;
+    let mut flow = flow.within_connection_caps()?;
     let started = Instant::now();
     // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
     let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
@@ -66,7 +67,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
             };
             let sink = flow.open_sink(sources)?;
             (opened, can_repeat) = (true, !sink.traits().irrevocable);
-            Attempt { flow, progress, thorough: thorough || !can_repeat }.run(sources, sink)
+            Attempt { flow: &flow, progress, thorough: thorough || !can_repeat }.run(sources, sink)
         };
         let error = match attempt() {
             Ok(summary) => return Ok(Summary { seconds: started.elapsed().as_secs_f64(), ..summary }),
@@ -77,6 +78,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
         match error.kind() {
             _ if !can_repeat => return Err(error),
             ErrorKind::Misguess if !thorough => thorough = true,
+            ErrorKind::LateEmptyRow if !flow.target_files.keep_empty_rows => flow.target_files.keep_empty_rows = true,
             ErrorKind::Raced if races.next().is_some() => wait(interrupt::POLL)?,
             kind if kind == ErrorKind::Transient || is_recovering => {
                 let pause = pauses

@@ -3,7 +3,7 @@
 //! A piece is a whole part, or for one large file a run of its chunks. Its name is a hash of all that decides its
 //! rows, so a change in the source, the options or the columns gives it another name.
 
-use rowlift_core::{Checkpoint, Chunk, Chunks, Part, PlannedLoad, Result, Source};
+use rowlift_core::{Checkpoint, Chunk, Chunks, Part, PlannedLoad, Result, Source, stable_hash};
 
 use crate::Flow;
 
@@ -11,11 +11,6 @@ use crate::Flow;
 const CHUNKS: usize = 16;
 /// With this many parts or more, whole parts are fine enough.
 const MANY_PARTS: usize = 4;
-
-/// FNV-1a, since the names are stored and so must not depend on the compiler's version.
-pub fn stable_hash(text: &str) -> u64 {
-    text.bytes().fold(0xCBF2_9CE4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))
-}
 
 /// All that decides the staged rows besides the source itself. The spelling is stored, so a new option appears only
 /// when it is set.

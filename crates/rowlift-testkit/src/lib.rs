@@ -26,6 +26,7 @@ mod scratch;
 mod script;
 mod server;
 mod session;
+mod ssh;
 mod supervisor;
 
 pub use database::Database;
@@ -33,3 +34,4 @@ pub use engine::Engine;
 pub use scratch::Scratch;
 pub use server::{Server, Settings, USER};
 pub use session::{Row, Session};
+pub use ssh::SshServer;

@@ -178,7 +178,7 @@ pub struct SourceArguments {
     /// Read every column as text
     #[arg(long, help_heading = "Reading")]
     text: bool,
-    /// Read MySQL's 0000-00-00 and other impossible dates as NULL
+    /// Read MySQL's 0000-00-00 and other impossible dates, and HANA's empty date, as NULL
     #[arg(long, help_heading = "Reading")]
     zero_dates_as_null: bool,
 

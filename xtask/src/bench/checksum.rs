@@ -58,7 +58,7 @@ fn whole_number(column: &Column, engine: Option<Engine>) -> String {
             let seconds = match engine {
                 // SQLite cannot read an offset without minutes, and all the data is in UTC.
                 Some(Engine::Sqlite) => format!("unixepoch(substr({name}, 1, 19))"),
-                Some(Engine::MariaDb | Engine::MySql) => format!("unix_timestamp({name})"),
+                Some(Engine::MariaDb | Engine::MySql | Engine::Hana) => format!("unix_timestamp({name})"),
                 Some(Engine::Postgres) | None => format!("date_part('epoch', {name}::timestamptz)::bigint"),
             };
             format!("{seconds} % 1000003")

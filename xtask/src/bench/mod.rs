@@ -2,9 +2,11 @@
 
 mod arena;
 mod checksum;
+mod distance;
 mod isolation;
 mod job;
 mod load;
+pub mod loads;
 mod measure;
 mod peers;
 mod report;

@@ -176,7 +176,7 @@ impl Client {
                 }
             }
         }
-        wire.logged_in();
+        wire.patience.logged_in();
         let is_mariadb = greeting.server_version_str().contains("MariaDB");
         Ok(Client {
             wire,

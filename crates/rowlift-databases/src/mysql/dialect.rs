@@ -2,9 +2,9 @@ use rowlift_core::values::time::Notation;
 use rowlift_core::{Column, Index, Table, TableName, Type};
 
 use super::ENGINE;
-use super::types::{self, INSTANT_COMMENT, JSON_COMMENT};
+use super::types;
 use crate::catalog::Question;
-use crate::dialect::{Dialect, Traits, Transaction, Update};
+use crate::dialect::{Dialect, INSTANT_COMMENT, JSON_COMMENT, Traits, Transaction, Update};
 use crate::statement::Lexicon;
 
 pub struct MySql {

@@ -151,7 +151,7 @@ impl Session for MySqlSession {
     }
 
     fn ignore_interrupts(&mut self) {
-        self.client.wire.ignore_interrupts();
+        self.client.wire.patience.ignore_interrupts();
     }
 
     fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {

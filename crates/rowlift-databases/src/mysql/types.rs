@@ -4,12 +4,8 @@ use mysql_common::constants::{ColumnFlags, ColumnType};
 use rowlift_core::{Column, Limits, Native, Type};
 
 use super::ENGINE;
-use crate::dialect::arguments;
+use crate::dialect::{INSTANT_COMMENT, JSON_COMMENT, arguments};
 
-/// `TIMESTAMP` ends in 2038, so an instant is a `DATETIME` in UTC, with a comment that says so.
-pub const INSTANT_COMMENT: &str = "UTC instant";
-/// MySQL's `JSON` rounds long numbers and drops repeated keys, so JSON is text there, with this comment.
-pub const JSON_COMMENT: &str = "JSON text";
 /// The longest `VARCHAR` that a new table gets, in characters.
 const MAX_VARCHAR: u64 = 4000;
 

@@ -30,8 +30,10 @@ pub fn default_clause(dialect: &dyn Dialect, column: &Column) -> Option<String> 
 pub fn definition(dialect: &dyn Dialect, column: &Column, table: &Table) -> String {
     let required = if column.nullable { "" } else { " NOT NULL" };
     let default = default_clause(dialect, column).map(|default| format!(" DEFAULT {default}")).unwrap_or_default();
+    let remark = column.native.as_ref().map(|native| native.remark).filter(|remark| !remark.is_empty());
+    let remark = remark.map(|remark| format!(" COMMENT {}", dialect.literal(remark))).unwrap_or_default();
     format!(
-        "{} {}{}{default}{required}",
+        "{} {}{}{default}{required}{remark}",
         dialect.quote(&column.name),
         column.type_name(),
         dialect.column_options(column, table)

@@ -134,7 +134,7 @@ impl Leftovers {
             let named = |(_, name): &(u64, &String)| TableName { schema: Some(schema.into()), name: (*name).clone() };
             drop_tables(session, of_run.iter().map(named).collect::<Vec<_>>().iter());
             match session.dialect().lease(run) {
-                Some([_, release]) => drop(session.query(&release)),
+                Some([_, release]) => drop(session.execute(&release)),
                 None => drop(lease_file(run).map(std::fs::remove_file)),
             }
         }

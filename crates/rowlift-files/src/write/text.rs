@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use rowlift_core::{Batch, Error, Result};
+use rowlift_core::{Batch, Error, ErrorKind, Result};
 
 use super::encoder::{Encoder, Output};
 use crate::compression::Compression;
@@ -48,6 +48,8 @@ pub struct TextFile {
     writer: Box<dyn Write + Send>,
     has_rows: bool,
     keeps_empty_rows: bool,
+    /// Its header is an earlier run's.
+    continues: bool,
 }
 
 pub struct TextPiece {
@@ -106,6 +108,7 @@ impl Encoder for TextEncoder {
         Ok(TextFile {
             writer: output.writer,
             has_rows: output.continues,
+            continues: output.continues,
             keeps_empty_rows: self.encoding.expects_empty_rows(),
         })
     }
@@ -117,7 +120,9 @@ impl Encoder for TextEncoder {
             self.write_header(file, piece.empty_row.is_some())?;
         }
         if let Some(place) = piece.empty_row.filter(|_| !file.keeps_empty_rows) {
-            return Err(Error::new("the row has only NULLs, and would be read back as an empty line and skipped")
+            let could_announce = !file.continues && self.encoding.header_for_empty_rows().is_some();
+            let kind = if could_announce { ErrorKind::LateEmptyRow } else { ErrorKind::Failed };
+            return Err(Error::of(kind, "the row has only NULLs, and would be read back as an empty line and skipped")
                 .at(place)
                 .fix("add --keep-empty-rows, here and when reading the file"));
         }

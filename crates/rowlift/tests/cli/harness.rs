@@ -100,7 +100,9 @@ impl Ran {
     #[track_caller]
     pub fn fails_with(self, words: &[&str]) -> String {
         assert_eq!(self.status, Some(2), "{}", self.stderr);
-        assert!(words.iter().all(|word| self.stderr.contains(word)), "expected {words:?} in: {}", self.stderr);
+        // Some engines have their names in upper case.
+        let has = |word: &&str| self.stderr.to_lowercase().contains(&word.to_lowercase());
+        assert!(words.iter().all(has), "expected {words:?} in: {}", self.stderr);
         assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
         self.stderr
     }

@@ -266,8 +266,8 @@ fn a_row_of_nulls_that_would_not_come_back_is_refused() {
     assert_eq!(desk.text("old.csv"), "a,b\n3,4\n");
     desk.copy(&["in.jsonl", "bare.csv", "--no-header"]).fails_with(&["only NULLs"]);
     desk.put("late.jsonl", "{\"a\":1,\"b\":2}\n".repeat(300_000) + "{}\n");
-    desk.copy(&["late.jsonl", "late.csv"]).fails_with(&["line 300001", "only NULLs"]);
-    desk.copy(&["late.jsonl", "late.csv", "--keep-empty-rows"]).succeeds();
+    desk.copy(&["late.jsonl", "-", "--to", "csv"]).fails_with(&["line 300001", "only NULLs"]);
+    desk.copy(&["late.jsonl", "late.csv"]).succeeds();
     assert_eq!(desk.summary(&["late.csv", "late.parquet"])["read"], 300_001);
 }
 

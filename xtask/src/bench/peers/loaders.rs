@@ -68,7 +68,7 @@ fn url(table: &Table, sqlite_prefix: &str) -> String {
     match table.database.engine() {
         Engine::Sqlite => format!("{sqlite_prefix}{url}"),
         Engine::Postgres => format!("{url}?sslmode=disable"),
-        Engine::MariaDb | Engine::MySql => url,
+        Engine::MariaDb | Engine::MySql | Engine::Hana => url,
     }
 }
 
@@ -80,7 +80,7 @@ fn qualified_name(table: &Table) -> String {
     let schema = match table.database.engine() {
         Engine::Sqlite => "main",
         Engine::Postgres => "public",
-        Engine::MariaDb | Engine::MySql => table.database.name(),
+        Engine::MariaDb | Engine::MySql | Engine::Hana => table.database.name(),
     };
     format!("{schema}.{}", table.name)
 }
