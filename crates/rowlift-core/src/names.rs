@@ -77,6 +77,13 @@ pub fn fits_pattern(pattern: &str, name: &str) -> bool {
     rest.ends_with(last)
 }
 
+/// The offered name that `wanted` is most likely a mistyping of.
+pub fn nearest<'n>(wanted: &str, offered: &'n [impl AsRef<str>]) -> Option<&'n str> {
+    let distance = |name: &str| strsim::osa_distance(&loose(wanted), &loose(name));
+    let nearest = offered.iter().map(AsRef::as_ref).min_by_key(|name| distance(name))?;
+    (distance(nearest) <= wanted.chars().count().div_ceil(3)).then_some(nearest)
+}
+
 /// Names for a message, cut short when there are many.
 pub fn listed(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 20;
