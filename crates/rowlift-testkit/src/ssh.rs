@@ -1,4 +1,4 @@
-//! A private OpenSSH server on loopback, which forwards connections for one key.
+//! A private OpenSSH server on loopback, which forwards connections for one key and runs no commands.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -52,7 +52,7 @@ impl SshServer {
             )?;
         }
         let (user, host_key) =
-            (command::output(account::command("id").arg("-un"))?, fs::read_to_string(home.path().join("host.pub"))?);
+            (command::output(Command::new("id").arg("-un"))?, fs::read_to_string(home.path().join("host.pub"))?);
         fs::write(home.path().join("known_hosts"), format!("[127.0.0.1]:{port} {host_key}"))?;
         let client = format!(
             "Host {}\nHostName 127.0.0.1\nPort {port}\nUser {user}\nIdentityFile {folder}/client\nIdentitiesOnly yes\n\
@@ -62,12 +62,15 @@ impl SshServer {
         fs::write(home.path().join("ssh_config"), client)?;
         let server = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/client.pub\nPidFile none\n\
-             StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitOpen 127.0.0.1:* localhost:*\n"
+             MaxSessions 0\nStrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitOpen 127.0.0.1:* localhost:*\n"
         );
         fs::write(home.path().join("sshd_config"), server)?;
-        account::hand_over(home.path()).and(account::hand_over(&home.path().join("host")))?;
+        if account::is_root() {
+            // Where a server that runs as root confines its unprivileged half.
+            fs::create_dir_all("/run/sshd")?;
+        }
         let arguments = ["-D", "-e", "-f", &format!("{folder}/sshd_config")].map(Into::into);
-        let mut process = Supervised::spawn(Path::new(PROGRAM), &arguments, "TERM", &home)?;
+        let mut process = Supervised::spawn_from(Command::new("sh"), Path::new(PROGRAM), &arguments, "TERM", &home)?;
         while !fs::read_to_string(home.path().join("log"))?.contains("Server listening") {
             if process.has_exited()? {
                 return Err(process.failure("the server exited"));

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crate::{Scratch, account};
 
@@ -32,8 +32,19 @@ pub(crate) struct Supervised {
 
 impl Supervised {
     pub fn spawn(program: &Path, arguments: &[OsString], stop_signal: &str, home: &Scratch) -> io::Result<Self> {
+        Self::spawn_from(account::command("sh"), program, arguments, stop_signal, home)
+    }
+
+    /// `shell` decides the account.
+    pub fn spawn_from(
+        mut shell: Command,
+        program: &Path,
+        arguments: &[OsString],
+        stop_signal: &str,
+        home: &Scratch,
+    ) -> io::Result<Self> {
         let log = home.path().join("log");
-        let shell = account::command("sh")
+        let shell = shell
             .args(["-c", SCRIPT, "supervisor", stop_signal])
             .arg(program)
             .args(arguments)

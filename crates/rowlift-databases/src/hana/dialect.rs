@@ -145,7 +145,7 @@ impl Dialect for Hana {
 
     fn update_from(&self, update: &Update) -> String {
         let Update { target, source, matched, condition, .. } = update;
-        let assignments = update.assignments(&format!("{target}."));
+        let assignments = update.assignments("");
         format!(
             "MERGE INTO {target} USING {source} s ON {matched} WHEN MATCHED AND {condition} THEN UPDATE SET {assignments}"
         )

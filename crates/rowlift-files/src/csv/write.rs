@@ -37,7 +37,9 @@ impl CsvEncoding {
     #[inline]
     fn write_text(&self, text: &[u8], may_be_special: bool, out: &mut Vec<u8>) {
         // Quotes keep empty text apart from NULL, and a leading space apart from padding.
-        let is_bare = text.first().is_some_and(|&first| first > b' ' && first != 0xEF) && text != self.null;
+        let is_bare = text.first().is_some_and(|&first| first > b' ')
+            && !text.starts_with("\u{feff}".as_bytes())
+            && text != self.null;
         if is_bare && !(may_be_special && self.has_special(text, self.columns.len() == 1)) {
             out.extend_from_slice(text);
         } else {

@@ -49,7 +49,7 @@ fn date(random: &mut Rng) -> String {
     let any = random.u32(1..=9999);
     format!(
         "{:04}-{:02}-{:02}",
-        random.choice([1, 1582, 1900, 1970, 9999, any, any]).unwrap(),
+        random.choice([1, 1581, 1900, 1970, 9999, any, any]).unwrap(),
         random.u8(1..=12),
         random.u8(1..=28)
     )
