@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::values::time::Notation;
 use crate::values::{Speller, Unfit};
-use crate::{Column, Result};
+use crate::{Column, Fault, Result};
 
 /// Some rows as Arrow arrays, each in its type's storage, with where they came from.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,10 @@ pub struct Batch {
     pub raw: Option<RawRows>,
     /// What each row stands for. It is empty where all are plain rows.
     pub ops: Vec<Op>,
+    /// What [`Use::AlsoTyped`](crate::Use) asked for, at the columns' positions.
+    pub typed_copies: Vec<Option<ArrayRef>>,
+    /// Rows that were set aside on their way into a transformation, and so are not among these.
+    pub dropped: Vec<Fault>,
 }
 
 /// What a row asks of a target that is written by key.
@@ -182,11 +186,21 @@ impl Misfit {
     }
 }
 
-/// Lines of a file that hold no data.
+/// What was read and is not passed on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Skipped {
     pub repeated_headers: u64,
     pub empty_rows: u64,
+    /// Rows that a condition turned away.
+    pub filtered: u64,
+}
+
+impl std::ops::AddAssign for Skipped {
+    fn add_assign(&mut self, other: Self) {
+        self.repeated_headers += other.repeated_headers;
+        self.empty_rows += other.empty_rows;
+        self.filtered += other.filtered;
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,9 +6,11 @@
 
 mod batch;
 mod error;
+mod fault;
 pub mod folders;
 mod in_order;
 pub mod interrupt;
+pub mod measure;
 pub mod names;
 pub mod pump;
 mod schema;
@@ -20,11 +22,14 @@ pub mod values;
 
 pub use batch::{Batch, Misfit, Op, Places, RawRows, Skipped};
 pub use error::{At, Error, ErrorKind, Result};
+pub use fault::Fault;
 pub use in_order::InOrder;
 pub use schema::{Column, DefaultValue, ForeignKey, Index, Limits, Native, Table, TableName, arrow_schema};
 pub use sink::{
     Changes, Checkpoint, Keying, Load, Mode, Plan, PlannedLoad, Receipt, Refusal, Sink, SinkTraits, Stage, StageWriter,
     VERSION_COLUMNS, WriteOptions,
 };
-pub use source::{Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Version, Wishes, stable_hash};
+pub use source::{
+    Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Test, Use, Version, Wishes, stable_hash,
+};
 pub use types::Type;

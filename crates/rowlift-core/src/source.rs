@@ -50,6 +50,11 @@ pub trait Source: Send + Sync {
     /// An estimate of the sum of all [`Chunk::weight`]s.
     fn weight(&self) -> Option<u64>;
 
+    /// A rough count, which decides the order of a join.
+    fn estimated_rows(&self) -> Option<u64> {
+        self.weight()
+    }
+
     /// Facts for `inspect`, such as a detected separator, each with its label.
     fn details(&self) -> Vec<(&'static str, String)> {
         Vec::new()
@@ -150,11 +155,39 @@ pub struct Wishes {
     pub engine: Option<&'static str>,
     /// For each source column, the column that it must become, where that is already decided.
     pub columns: Vec<Option<Column>>,
+    /// For each source column, what it is needed for. Without any, all are.
+    pub uses: Vec<Use>,
+    /// Rows that fail one of these, each given with its column's position, will be thrown away.
+    pub tests: Vec<(usize, Test)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Use {
+    #[default]
+    AsWished,
+    /// Nobody looks at it, so it may be all NULL, and of any type.
+    Nothing,
+    /// Where it is delivered in its own spelling, a typed copy is wanted too: of this column's type, or else of the
+    /// type that it has when nothing is wished.
+    AlsoTyped(Option<Box<Column>>),
+}
+
+/// A test of one column against values that are spelled as in a CSV file.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    /// With one of SQL's operators `<`, `<=`, `>`, `>=` and `<>`.
+    Compare(&'static str, String),
+    OneOf(Vec<String>),
+    IsNull(bool),
 }
 
 impl Wishes {
     pub fn column(&self, index: usize) -> Option<&Column> {
         self.columns.get(index)?.as_ref()
+    }
+
+    pub fn needs(&self, index: usize) -> bool {
+        !matches!(self.uses.get(index), Some(Use::Nothing))
     }
 
     pub fn is_for_text_file(&self) -> bool {

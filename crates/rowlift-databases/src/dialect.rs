@@ -241,6 +241,11 @@ pub trait Dialect: Send + Sync {
         false
     }
 
+    /// Whether all the column's values are of the type that it is declared with.
+    fn keeps_declared_type(&self, _column: &Column) -> bool {
+        true
+    }
+
     /// A value of the column's type, from its text.
     fn constant(&self, column: &Column, text: &str) -> String {
         if column.ty == Type::Boolean || column.ty.is_number() { text.into() } else { self.literal(text) }

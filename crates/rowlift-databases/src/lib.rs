@@ -10,6 +10,7 @@ mod hana;
 mod mysql;
 mod patience;
 mod postgres;
+mod pushdown;
 mod session;
 mod sink;
 mod source;

@@ -20,6 +20,9 @@ pub trait Reader: Send + Sync {
     /// The chunks decode into `columns`: the table's own, except that a fine time may have another type.
     fn open(&self, part: &Part, columns: Arc<[Column]>) -> Result<Chunks<'_, Box<dyn Chunk + '_>>>;
 
+    /// Tells what is needed. A column that is not may be all NULL, and rows that fail a test may be left out.
+    fn narrow(&mut self, _table: &Table, _wishes: &Wishes) {}
+
     fn version(&self, _part: &Part) -> Result<Option<Version>> {
         Ok(None)
     }
@@ -111,6 +114,7 @@ impl<R: Reader + 'static> Source for Streamed<R> {
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         let (mut table, mut unsure) = (self.table(), Vec::new());
+        self.reader.narrow(&table, wishes);
         for (position, column) in
             table.columns.iter_mut().enumerate().filter(|(_, column)| column.limits.finest_digits.is_some())
         {

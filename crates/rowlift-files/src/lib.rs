@@ -13,6 +13,7 @@ mod write;
 mod xlsx;
 mod yaml;
 
+pub use columnar::{into_storage, to_json, type_of};
 pub use format::{FileKind, Format};
 pub use options::{FileOptions, Location, Verdict};
 pub use read::{open_each, open_source};

@@ -1,9 +1,8 @@
 use std::collections::BTreeMap;
 
-use rowlift_core::{ReadOptions, Result, Source, TableName, Wishes};
+use rowlift_core::{Fault, ReadOptions, Result, Source, TableName, Wishes};
 use serde::Serialize;
 
-use crate::rejects::Fault;
 use crate::{Endpoint, Reading};
 
 #[derive(Debug, Serialize)]

@@ -6,7 +6,7 @@ mod endpoint;
 mod inspect;
 mod keys;
 mod matching;
-mod measure;
+
 mod negotiate;
 mod rejects;
 mod report;

@@ -1,10 +1,11 @@
 //! Agrees with the target on each table's name, and on its columns' names and types.
 
-use rowlift_core::{Column, Error, ErrorKind, Load, Result, Sink, SinkTraits, Source, Table, TableName, Wishes, names};
+use rowlift_core::{
+    Column, Error, ErrorKind, Load, Result, Sink, SinkTraits, Source, Table, TableName, Wishes, measure, names,
+};
 
 use crate::attempt::Attempt;
 use crate::matching::Matching;
-use crate::measure;
 
 /// A source's table with final types.
 pub struct Settled {
@@ -76,7 +77,7 @@ impl Attempt<'_> {
         };
         let stated = self.flow.reading.stated_columns(&guessed);
         let columns = pairs.iter().zip(stated).zip(&guessed.columns).map(wish).collect();
-        let wishes = Wishes { delivery: traits.delivery, engine: traits.engine, columns };
+        let wishes = Wishes { delivery: traits.delivery, engine: traits.engine, columns, ..Wishes::default() };
         let table = source.settle(&wishes)?;
         if table.columns.is_empty() && existing.is_none() && !wishes.is_for_text_file() {
             return Err(Error::new(format!("the source {} has no rows, and so no columns to create", table.name))

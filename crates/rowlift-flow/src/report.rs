@@ -59,7 +59,7 @@ pub struct Summary {
 
 impl Summary {
     pub(crate) fn count(&mut self, counts: &Counts) {
-        self.read += counts.read;
+        self.read += counts.read + counts.skipped.filtered;
         self.rejected += counts.rejected;
         self.resumed += counts.resumed;
         self.repeated_headers += counts.skipped.repeated_headers;

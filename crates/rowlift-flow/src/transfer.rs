@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::{Conversion, Unfit};
 use rowlift_core::{
-    Batch, Checkpoint, Chunk, Error, ErrorKind, Misfit, Op, Result, Skipped, Source, Stage, StageWriter, Table,
+    Batch, Checkpoint, Chunk, Error, ErrorKind, Fault, Misfit, Op, Result, Skipped, Source, Stage, StageWriter, Table,
     interrupt,
 };
 
-use crate::rejects::{Fault, Rejects};
+use crate::rejects::Rejects;
 use crate::resume::{Piece, Pieces};
 use crate::{Flow, Progress};
 
@@ -56,8 +56,7 @@ impl AddAssign for Counts {
         self.read += other.read;
         self.rejected += other.rejected;
         self.keyless += other.keyless;
-        self.skipped.empty_rows += other.skipped.empty_rows;
-        self.skipped.repeated_headers += other.skipped.repeated_headers;
+        self.skipped += other.skipped;
     }
 }
 
@@ -102,7 +101,7 @@ impl Transfer<'_> {
     fn move_chunks(&self, feed: &mut Feed<Box<dyn Chunk + '_>>, counts: &Mutex<Counts>) -> Result<()> {
         let mut writer = self.stage.map(Stage::writer).transpose()?;
         while let Some((sequence, chunk)) = feed.take()? {
-            let room = self.flow.limit.map(|limit| limit - counts.lock().read);
+            let room = self.flow.limit.map(|limit| limit.saturating_sub(counts.lock().read));
             let this = self.move_chunk(Some(sequence), chunk, writer.as_deref_mut(), room)?;
             *counts.lock() += this;
             if room.is_some_and(|room| this.read >= room) {
@@ -214,11 +213,15 @@ impl Transfer<'_> {
         mut batch: Batch,
         writer: Option<&mut (dyn StageWriter + '_)>,
     ) -> Result<Counts> {
-        let (mut converted, mut misfits) = self.convert(&mut batch)?;
+        let mut faults = std::mem::take(&mut batch.dropped);
+        if self.rejects.is_none() && !faults.is_empty() {
+            return Err(faults.swap_remove(0).into_error());
+        }
+        let (earlier, (mut converted, mut misfits)) = (faults.len(), self.convert(&mut batch)?);
         if let (None, Some(first)) = (self.rejects, misfits.first()) {
             return Err(self.fault(&batch, first).into_error());
         }
-        let (mut dropped, mut keyless) = (Vec::new(), 0);
+        let (mut dropped, mut keyless) = (Vec::new(), earlier as u64);
         for of_row in misfits.chunk_by(|a, b| a.row == b.row) {
             if self.key.is_empty() || of_row.iter().any(|misfit| self.is_in_key(misfit)) {
                 // A key that does not fit is none of the target's, but a broken row may hide one that is.
@@ -242,16 +245,12 @@ impl Transfer<'_> {
             |misfit: Misfit| Misfit { row: sent.as_ref().map_or(misfit.row, |sent| sent[misfit.row]), ..misfit };
         misfits.extend(refused.into_iter().map(in_source));
         misfits.sort_by_key(|misfit| misfit.row);
-        if let Some(rejects) = self.rejects {
-            rejects.record(sequence, batch.rows, misfits.iter().map(|misfit| self.fault(&batch, misfit)).collect())?;
-        }
-        Ok(Counts {
-            read: batch.rows as u64,
-            rejected: misfits.len() as u64,
-            keyless,
-            resumed: 0,
-            skipped: batch.skipped,
-        })
+        faults.extend(misfits.iter().map(|misfit| self.fault(&batch, misfit)));
+        let (read, rejected) = (batch.rows + earlier, faults.len() as u64);
+        self.rejects
+            .map(|rejects| rejects.record(sequence, read + batch.skipped.filtered as usize, faults))
+            .transpose()?;
+        Ok(Counts { read: read as u64, rejected, keyless, resumed: 0, skipped: batch.skipped })
     }
 
     fn fault(&self, batch: &Batch, misfit: &Misfit) -> Fault {

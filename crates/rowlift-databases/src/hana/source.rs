@@ -9,7 +9,7 @@ use rowlift_core::values::time::Notation;
 use rowlift_core::values::{Builder, Speller, Unfit};
 use rowlift_core::{
     At, Batch, Chunk, Chunks, Column, Error, Misfit, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
-    Version, names, stable_hash,
+    Version, Wishes, names, stable_hash,
 };
 
 use super::dialect::Hana;
@@ -18,6 +18,7 @@ use super::{decode, types};
 use crate::SourceOptions;
 use crate::catalog::{Described, Kind, cells};
 use crate::dialect::Dialect;
+use crate::pushdown::Pushdown;
 use crate::session::{Purpose, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
 use crate::streamed::{Reader, Streamed};
@@ -136,6 +137,7 @@ pub fn open(
             own: Vec::new(),
             select: String::new(),
             first_result: Mutex::new(None),
+            pushdown: None,
             split: None,
             is_table: false,
             rows: None,
@@ -149,7 +151,8 @@ pub fn open(
                     (splits && is_large(&found)).then(|| split(&link, &found.table)).transpose().at(&label)?;
                 (reader.is_table, reader.rows, reader.bytes) =
                     (found.kind == Kind::Table, rows_of(&found.table), bytes_of(&found.table));
-                reader.select = select(&found.table, read.limit);
+                reader.pushdown = Some(Pushdown::default());
+                reader.narrow(&found.table, &Wishes::default());
                 found.table
             }
             Relation::Query(sql) => {
@@ -172,19 +175,6 @@ pub fn open(
     relations.into_iter().map(source).collect()
 }
 
-fn select(table: &Table, limit: Option<u64>) -> String {
-    let expression = |column: &Column| match Hana.quote(&column.name) {
-        name if types::is_spelled_by_server(column) => format!("TO_NCLOB({name})"),
-        name => name,
-    };
-    let select = format!(
-        "SELECT {} FROM {}",
-        table.columns.iter().map(expression).collect::<Vec<_>>().join(", "),
-        Hana.table(&table.name)
-    );
-    limit.map_or(select.clone(), |rows| Hana.limited(&select, rows))
-}
-
 fn describe(result: &ResultSet) -> Table {
     let fields = result.metadata();
     let names = names::distinct(fields.iter().map(|field| field.displayname().to_string()));
@@ -205,6 +195,8 @@ struct HanaReader {
     /// The table's own types.
     own: Vec<Type>,
     select: String,
+    /// Absent for a query.
+    pushdown: Option<Pushdown>,
     split: Option<Split>,
     is_table: bool,
     rows: Option<u64>,
@@ -224,6 +216,17 @@ impl Reader for HanaReader {
         })
     }
 
+    fn narrow(&mut self, table: &Table, wishes: &Wishes) {
+        let Some(pushdown) = &mut self.pushdown else { return };
+        let names: Vec<String> = table.columns.iter().map(|column| Hana.quote(&column.name)).collect();
+        let expression = |(column, name): (&Column, &String)| {
+            if types::is_spelled_by_server(column) { format!("TO_NCLOB({name})") } else { name.clone() }
+        };
+        let expressions: Vec<String> = table.columns.iter().zip(&names).map(expression).collect();
+        *pushdown = Pushdown::new(&Hana, &table.columns, (&names, &expressions), wishes);
+        self.select = format!("SELECT {} FROM {}", pushdown.select, Hana.table(&table.name));
+    }
+
     fn open(&self, part: &Part, columns: Arc<[Column]>) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let restriction = match (&self.split, &part.range) {
             (Some(Split::Key(key, _)), _) => range_condition(part, key, |value| value.to_string()),
@@ -233,7 +236,12 @@ impl Reader for HanaReader {
         let link = self.snapshot.link()?;
         // Rows may be of any size, so the first fetch is small, and each tells how large the next may be.
         link.call(|| link.driver.set_fetch_size(1000))?;
-        let run = || link.call(|| link.driver.query(format!("{}{restriction}", self.select))).at(&self.label);
+        let sql = match (&self.pushdown, self.options.limit) {
+            (Some(_), Some(rows)) => Hana.limited(&self.select, rows),
+            (Some(pushdown), None) => format!("{}{}", self.select, pushdown.after(&restriction)),
+            (None, _) => self.select.clone(),
+        };
+        let run = || link.call(|| link.driver.query(sql)).at(&self.label);
         let mut result = Some(self.first_result.lock().take().map_or_else(run, Ok)?);
         let (part, mut rows_before) = (part.clone(), 0);
         let mut read = move || -> Result<Option<Box<dyn Chunk + '_>>> {

@@ -17,6 +17,7 @@ use super::{ENGINE, MySqlSession, types};
 use crate::SourceOptions;
 use crate::catalog::cells;
 use crate::dialect::Dialect;
+use crate::pushdown::Pushdown;
 use crate::session::{Purpose, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
 
@@ -112,6 +113,8 @@ pub fn open(
             snapshot: snapshot.clone(),
             settled: table.columns.clone(),
             notations: Vec::new(),
+            dialect: dialect.clone(),
+            pushdown: Pushdown::default(),
             label,
             table,
             select,
@@ -150,6 +153,8 @@ struct MySqlSource {
     table: Table,
     settled: Vec<Column>,
     notations: Vec<Notation>,
+    dialect: Arc<MySql>,
+    pushdown: Pushdown,
     select: String,
     is_query: bool,
     /// The server's estimates.
@@ -175,6 +180,7 @@ impl Source for MySqlSource {
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         let mut table = self.table();
         self.notations.clear();
+        self.pushdown = Pushdown::of_table(&*self.dialect, &table.columns, wishes);
         for (position, column) in table.columns.iter_mut().enumerate() {
             let wish = wishes.column(position);
             let is_marked_instant = types::family(column) == "datetime" && matches!(column.ty, Type::Instant(_));
@@ -201,11 +207,16 @@ impl Source for MySqlSource {
     }
 
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        let range = self.key_condition(part);
+        let (chosen, rows) = (&self.pushdown.select, self.pushdown.after(&self.key_condition(part)));
+        let sql = if self.is_query {
+            self.select.clone()
+        } else {
+            format!("SELECT {chosen} FROM {}{rows}", self.dialect.table(&self.table.name))
+        };
         let limit =
             self.options.limit.filter(|_| !self.is_query).map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
         let mut client = self.snapshot.client()?;
-        let definitions = client.stream(&format!("{}{range}{limit}", self.select)).at(&self.label)?;
+        let definitions = client.stream(&format!("{sql}{limit}")).at(&self.label)?;
         if definitions.len() != self.settled.len() {
             return Err(Error::new("its columns have changed").at(&self.label).fix("run again"));
         }

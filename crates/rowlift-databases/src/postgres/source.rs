@@ -18,6 +18,7 @@ use super::{COPY_HEADER, COPY_TRAILER, ENGINE, catalog, types};
 use crate::Connection;
 use crate::catalog::{Kind, cells};
 use crate::dialect::Dialect;
+use crate::pushdown::Pushdown;
 use crate::session::{Purpose, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
 
@@ -100,7 +101,7 @@ pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Resu
             from,
             size,
             options,
-            select: String::new(),
+            pushdown: Pushdown::default(),
             decoders: Vec::new(),
         }) as Box<dyn Source>
     };
@@ -159,7 +160,7 @@ struct PostgresSource {
     /// Absent for a query.
     size: Option<Size>,
     options: ReadOptions,
-    select: String,
+    pushdown: Pushdown,
     decoders: Vec<Decoder>,
 }
 
@@ -195,14 +196,15 @@ impl Source for PostgresSource {
         let plans =
             self.settled.columns.iter().zip(self.column_names()).map(|(column, name)| decode::plan(column, &name));
         let (expressions, decoders): (Vec<_>, _) = plans.unzip();
-        (self.select, self.decoders) = (expressions.join(", "), decoders);
+        self.pushdown = Pushdown::new(&Postgres, &self.table.columns, (&self.column_names(), &expressions), wishes);
+        self.decoders = decoders;
         Ok(self.settled.clone())
     }
 
     fn accept_native(&mut self, format: &str) -> bool {
         let agrees = Postgres.native_format(&self.table.columns).as_deref() == Some(format);
         if agrees {
-            self.select = self.column_names().join(", ");
+            self.pushdown.select = self.column_names().join(", ");
         }
         agrees
     }
@@ -213,9 +215,12 @@ impl Source for PostgresSource {
     }
 
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        let pages = page_condition(part);
+        let pages = self.pushdown.after(&page_condition(part));
         let limit = self.options.limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
-        let sql = format!("COPY (SELECT {} FROM {}{pages}{limit}) TO STDOUT (FORMAT binary)", self.select, self.from);
+        let sql = format!(
+            "COPY (SELECT {} FROM {}{pages}{limit}) TO STDOUT (FORMAT binary)",
+            self.pushdown.select, self.from
+        );
         let link = self.snapshot.link()?;
         let stream = Box::pin(link.wait(link.client.copy_out(&sql)).at(&self.label)?);
         Ok(Box::new(CopyReader {

@@ -148,6 +148,11 @@ impl Dialect for Sqlite {
         true
     }
 
+    /// Only the row's own number does.
+    fn keeps_declared_type(&self, column: &Column) -> bool {
+        column.next_id.is_some()
+    }
+
     fn differs(&self, _: &Column, left: &str, right: &str) -> String {
         format!("{left} IS NOT {right} COLLATE BINARY")
     }

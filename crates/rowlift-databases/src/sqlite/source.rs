@@ -20,6 +20,7 @@ use super::dialect::Sqlite;
 use super::{tagged, translate, types};
 use crate::Connection;
 use crate::dialect::{Dialect, arguments};
+use crate::pushdown::Pushdown;
 use crate::session::Relation;
 use crate::source::finish_batch;
 
@@ -33,7 +34,7 @@ pub fn open(
 ) -> Result<Vec<Box<dyn Source>>> {
     let database = Arc::new(Mutex::new(database));
     let source = |relation: Relation| {
-        let label = relation.label(connection);
+        let (label, is_query) = (relation.label(connection), relation.table().is_none());
         let (table, sql, rows) = match relation {
             Relation::Table(found) => {
                 let name = Sqlite.table(&found.table.name);
@@ -49,6 +50,8 @@ pub fn open(
             database: database.clone(),
             label,
             settled: Vec::new(),
+            is_query,
+            needed_sql: sql.clone(),
             table,
             sql,
             rows,
@@ -173,6 +176,9 @@ struct SqliteSource {
     table: Table,
     settled: Vec<Column>,
     sql: String,
+    /// The same without what nobody needs.
+    needed_sql: String,
+    is_query: bool,
     rows: Option<u64>,
     candidates: Vec<Candidates>,
     /// The candidates have met every row.
@@ -254,7 +260,12 @@ impl Source for SqliteSource {
         table
     }
 
-    fn settle(&mut self, _: &Wishes) -> Result<Table> {
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        if !self.is_query {
+            let pushdown = Pushdown::of_table(&Sqlite, &self.table.columns, wishes);
+            self.needed_sql =
+                format!("SELECT {} FROM {}{}", pushdown.select, Sqlite.table(&self.table.name), pushdown.after(""));
+        }
         self.settled = self.table().columns;
         Ok(self.table())
     }
@@ -273,7 +284,7 @@ impl Source for SqliteSource {
 
     fn open(&self, _: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let (sender, receiver) = sync_channel(2);
-        let (database, sql, options) = (self.database.clone(), self.sql.clone(), self.options.clone());
+        let (database, sql, options) = (self.database.clone(), self.needed_sql.clone(), self.options.clone());
         // The end is a message of its own, so that a reader that died is not taken for one that finished.
         std::thread::spawn(move || {
             let outcome = read(&database, &sql, &options, |data, rows| sender.send(Ok(Some((data, rows)))).is_ok());

@@ -11,7 +11,8 @@ mod thrift;
 mod write_arrow;
 mod write_parquet;
 
-pub use arrow_types::{DECIMAL256_DIGITS, stored_column};
+pub use arrow_types::{DECIMAL256_DIGITS, into_storage, stored_column, type_of};
+pub use nested::to_json;
 pub use read::ColumnarSource;
 pub use write_arrow::ArrowEncoder;
 pub use write_parquet::ParquetEncoder;

@@ -5,6 +5,7 @@ use arrow_array::{RecordBatch, RecordBatchReader, new_null_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use parquet::file::metadata::RowGroupMetaData;
@@ -25,6 +26,7 @@ pub struct ColumnarSource {
     table: Table,
     /// The types that `settle` chose.
     types: Vec<Type>,
+    wishes: Wishes,
     inputs: Inputs,
     files: Vec<FileShape>,
     chunk_bytes: usize,
@@ -69,6 +71,7 @@ impl ColumnarSource {
         Ok(Self {
             table,
             types: Vec::new(),
+            wishes: Wishes::default(),
             inputs: Inputs::new(inputs),
             files,
             chunk_bytes: options.chunk_bytes,
@@ -90,7 +93,17 @@ impl ColumnarSource {
         lengths::check_parquet_pages(input.open_file()?, metadata).map_err(unreadable)?;
         let rows = (self.chunk_bytes / row_bytes(metadata)).clamp(1, 16_384);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.open_file()?, footer);
-        Ok(Box::new(builder.with_row_groups(vec![group]).with_batch_size(rows).build().map_err(parquet_error)?))
+        let needed =
+            self.files[file].columns.iter().enumerate().filter(|(_, (position, _))| self.wishes.needs(*position));
+        let needed = ProjectionMask::roots(builder.parquet_schema(), needed.map(|(index, _)| index));
+        Ok(Box::new(
+            builder
+                .with_projection(needed)
+                .with_row_groups(vec![group])
+                .with_batch_size(rows)
+                .build()
+                .map_err(parquet_error)?,
+        ))
     }
 }
 
@@ -184,6 +197,7 @@ impl Source for ColumnarSource {
             }
             column.untyped = false;
         }
+        self.wishes = wishes.clone();
         self.types = table.columns.iter().map(|column| column.ty.clone()).collect();
         Ok(table)
     }
@@ -268,7 +282,9 @@ impl Chunk for RowsChunk<'_> {
     fn decode(self: Box<Self>) -> Result<Batch> {
         let (source, count) = (self.source, self.rows.num_rows());
         let (mut columns, mut misfits) = (vec![None; source.types.len()], Vec::new());
-        for (array, (position, own)) in self.rows.columns().iter().zip(&source.files[self.file].columns) {
+        let file = &source.files[self.file];
+        let read = file.columns.iter().filter(|(position, _)| file.groups.is_none() || source.wishes.needs(*position));
+        for (array, (position, own)) in self.rows.columns().iter().zip(read) {
             let wanted = Column::new(&source.table.columns[*position].name, source.types[*position].clone());
             let stored = match own {
                 _ if array.data_type().is_null() => continue,

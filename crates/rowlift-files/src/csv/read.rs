@@ -200,7 +200,11 @@ impl Reading for CsvReading {
             (blocks::count(layout.line_end(), &block.text) as usize).min(block.text.len() / width.max(1)) + 1;
         let mut readers: Vec<Option<(usize, CellReader)>> = targets
             .iter()
-            .map(|target| target.map(|column| (column, settled.rules[column].reader(most_rows))))
+            .map(|target| {
+                target.map(|column| {
+                    (column, settled.rules[column].reader(if settled.wishes.needs(column) { most_rows } else { 0 }))
+                })
+            })
             .collect();
 
         let mut rows = Rows::new(&block, layout, &self.options, self.keep_raw);
@@ -208,6 +212,7 @@ impl Reading for CsvReading {
             for (field, reader) in readers.iter_mut().enumerate() {
                 let spans = &rows.spans[field..];
                 let guess_holds = match reader {
+                    Some((column, _)) if !settled.wishes.needs(*column) => true,
                     Some((column, reader)) => {
                         read_column(&block.text, spans, width, reader, *column, &mut rows.misfits)
                     }
@@ -224,13 +229,13 @@ impl Reading for CsvReading {
 
         let Rows { count, places, misfits, skipped, raw, .. } = rows;
         let mut columns = vec![None; settled.rules.len()];
-        for (column, reader) in readers.into_iter().flatten() {
+        for (column, reader) in readers.into_iter().flatten().filter(|(column, _)| settled.wishes.needs(*column)) {
             columns[column] = Some(reader.finish()?);
         }
         let columns = columns.into_iter().zip(&settled.rules);
         let columns = columns.map(|(array, rule)| array.unwrap_or_else(|| new_null_array(&rule.ty.storage(), count)));
         let raw = raw.map(|spans| RawRows { text: block.text.into(), spans });
-        Ok(Batch { columns: columns.collect(), rows: count, places, misfits, skipped, raw, ops: Vec::new() })
+        Ok(Batch { misfits, skipped, raw, ..Batch::new(columns.collect(), count, places) })
     }
 
     fn describe(&self, layout: &Layout) -> Description {

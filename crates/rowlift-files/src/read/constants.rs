@@ -105,8 +105,15 @@ impl Source for WithConstants {
         }
         let all = self.table();
         let wish = |column: &Column| wishes.column(all.position(&column.name)?).cloned();
-        let table =
-            self.inner.settle(&Wishes { columns: inner.columns.iter().map(wish).collect(), ..wishes.clone() })?;
+        let used = |column: &Column| {
+            all.position(&column.name).and_then(|position| wishes.uses.get(position)).cloned().unwrap_or_default()
+        };
+        let table = self.inner.settle(&Wishes {
+            columns: inner.columns.iter().map(wish).collect(),
+            uses: inner.columns.iter().map(used).collect(),
+            tests: Vec::new(),
+            ..*wishes
+        })?;
         Ok(self.widen(table))
     }
 
@@ -138,6 +145,10 @@ impl Source for WithConstants {
         self.inner.weight()
     }
 
+    fn estimated_rows(&self) -> Option<u64> {
+        self.inner.estimated_rows()
+    }
+
     fn details(&self) -> Vec<(&'static str, String)> {
         self.inner.details()
     }
@@ -167,6 +178,7 @@ impl Chunk for WidenedChunk<'_> {
             let position = (*position).min(batch.columns.len());
             let repeated = arrow_select::take::take(&one.finish()?, &UInt32Array::from(vec![0; batch.rows]), None)?;
             batch.columns.insert(position, repeated);
+            batch.typed_copies.insert(position.min(batch.typed_copies.len()), None);
             let cells = batch.misfits.iter_mut().filter_map(|misfit| misfit.cell.as_mut());
             cells.filter(|(column, _)| *column >= position).for_each(|(column, _)| *column += 1);
         }

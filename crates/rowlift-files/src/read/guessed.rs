@@ -7,12 +7,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use arrow_array::ArrayRef;
 use rowlift_core::pump::{self, Feed, Shape};
 use rowlift_core::values::number::Mark;
-use rowlift_core::values::{CellRule, Conventions, Guess, Style};
+use rowlift_core::values::time::Notation;
+use rowlift_core::values::{CellRule, Conventions, Guess, Speller, Style, Unfit};
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Version,
-    Wishes,
+    At, Batch, Chunk, Chunks, Column, Error, ErrorKind, Misfit, Part, ReadOptions, Result, Source, Table, TableName,
+    Type, Use, Version, Wishes,
 };
 
 use super::blocks::{Block, Blocks, Boundaries};
@@ -142,6 +144,8 @@ pub struct RuleContext<'a> {
 pub struct Settled {
     pub evidence: Evidence,
     pub rules: Vec<CellRule>,
+    /// How each typed copy is read from its column's spelling.
+    copies: Vec<Option<CellRule>>,
     pub wishes: Wishes,
 }
 
@@ -276,14 +280,31 @@ impl<R: Reading> Source for GuessedSource<R> {
             file: Style::shared(columns.iter().map(|column| &column.guess)),
             complete: self.complete,
         };
-        let rule = |(index, column): (usize, &Seen)| {
-            self.reading.rule(column, wishes.column(index), &context).map_err(|doubt| {
-                let doubt = doubt.at(format_args!("{}, column {}", self.inputs.all[0].label, column.name));
-                // A later row may end the doubt.
-                if self.complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
-            })
-        };
-        self.settled.rules = columns.iter().enumerate().map(rule).collect::<Result<_>>()?;
+        let (plain, mut rules, mut copies) = (Wishes::default(), Vec::new(), Vec::new());
+        let has_commas = [context.conventions.mark, context.file.mark].contains(&Some(Mark::Comma));
+        for (index, column) in columns.iter().enumerate() {
+            let rule = |wish, wishes| {
+                self.reading.rule(column, wish, &RuleContext { wishes, ..context }).map_err(|doubt| {
+                    let doubt = doubt.at(format_args!("{}, column {}", self.inputs.all[0].label, column.name));
+                    // A later row may end the doubt.
+                    if self.complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
+                })
+            };
+            let (own, copy) = match wishes.uses.get(index) {
+                Some(Use::Nothing) => (CellRule::fixed(Type::Text), None),
+                Some(Use::AlsoTyped(wish)) => {
+                    match (rule(wishes.column(index), wishes)?, rule(wish.as_deref(), &plain)?) {
+                        // Such a number has lost its spelling anyway.
+                        (own, typed) if own.ty == typed.ty || (own.ty.is_number() && has_commas) => (typed, None),
+                        (own, typed) => (own, Some(typed)),
+                    }
+                }
+                _ => (rule(wishes.column(index), wishes)?, None),
+            };
+            rules.push(own);
+            copies.push(copy);
+        }
+        (self.settled.rules, self.settled.copies) = (rules, copies);
         self.settled.wishes = wishes.clone();
         Ok(self.table_with(|index, seen| Column::new(&seen.name, self.settled.rules[index].ty.clone())))
     }
@@ -337,6 +358,10 @@ impl<R: Reading> Source for GuessedSource<R> {
         self.inputs.size()
     }
 
+    fn estimated_rows(&self) -> Option<u64> {
+        Some(self.inputs.size()? / (7 * self.settled.evidence.columns.len().max(1) as u64))
+    }
+
     fn details(&self) -> Vec<(&'static str, String)> {
         let style = Style::shared(self.settled.evidence.columns.iter().map(|column| &column.guess));
         let comma = (style.mark == Some(Mark::Comma)).then(|| (ODD_LAYOUT, "a decimal comma".into()));
@@ -356,6 +381,49 @@ impl<R: Reading> Chunk for TextChunk<'_, R> {
     }
 
     fn decode(self: Box<Self>) -> Result<Batch> {
-        self.source.reading.decode(&self.layout, self.block, &self.source.settled)
+        let settled = &self.source.settled;
+        let mut batch = self.source.reading.decode(&self.layout, self.block, settled)?;
+        for (position, rule) in settled.copies.iter().enumerate() {
+            let copy = rule
+                .as_ref()
+                .map(|rule| typed_copy(&mut batch, position, &settled.rules[position].ty, rule))
+                .transpose()?;
+            batch.typed_copies.push(copy);
+        }
+        Ok(batch)
     }
+}
+
+/// Reads a column that has kept its spelling, which is of type `spelled`, by another rule.
+fn typed_copy(batch: &mut Batch, position: usize, spelled: &Type, rule: &CellRule) -> Result<ArrayRef> {
+    let speller = Speller::new(&batch.columns[position], spelled, Notation::ISO);
+    let (mut reader, mut text) = (rule.reader(batch.rows), Vec::new());
+    while reader.builder.rows() < batch.rows {
+        if let Some(texts) = speller.texts().filter(|_| rule.ty != Type::Text) {
+            let spans =
+                texts.offsets[reader.builder.rows()..].windows(2).map(|ends| (ends[0] as usize, ends[1] as usize));
+            reader.push_usual(texts.data, spans);
+        }
+        let row = reader.builder.rows();
+        if row == batch.rows {
+            break;
+        } else if speller.cells.is_null(row) {
+            reader.builder.push_null();
+            continue;
+        }
+        text.clear();
+        speller.write(row, &mut text);
+        if *spelled == Type::Json && text.starts_with(b"\"") {
+            text = serde_json::from_slice::<String>(&text).unwrap_or_default().into_bytes();
+        }
+        match reader.push(&text) {
+            Ok(()) => {}
+            Err(Unfit::Misguess) => return Err(misguess(batch.places.origin())),
+            Err(cause) => {
+                batch.misfits.push(Misfit::cell(row, position, &text, cause));
+                reader.builder.push_null();
+            }
+        }
+    }
+    reader.finish()
 }

@@ -2,9 +2,10 @@
 //! unsigned 64-bit integers, and text of any length.
 
 use parking_lot::Mutex;
-use rowlift_core::pump::{self, Feed, Shape};
-use rowlift_core::values::{Cells, Conventions, Guess, Values, text_length};
-use rowlift_core::{Chunk, Column, Result, SinkTraits, Source, Type};
+
+use crate::pump::{self, Feed, Shape};
+use crate::values::{Cells, Conventions, Guess, Values, text_length};
+use crate::{Chunk, Column, Result, SinkTraits, Source, Type};
 
 /// A type that the user has `stated` stays, though its length may be measured.
 pub fn is_needed(column: &Column, stated: bool, traits: &SinkTraits) -> bool {

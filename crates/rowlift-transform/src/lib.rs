@@ -1,0 +1,10 @@
+//! What changes rows on their way. Each transformation wraps sources and is one.
+
+mod fields;
+mod row_wise;
+mod shape;
+mod sql;
+
+pub use fields::{Field, with_fields};
+pub use shape::Shape;
+pub use sql::{Input, Sql, SqlOptions};

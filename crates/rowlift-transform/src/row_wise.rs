@@ -1,0 +1,224 @@
+//! The source for a transformation in which each row stands alone: columns are chosen or computed, and rows filtered.
+//!
+//! It works on each chunk as that is decoded, so parts, order and places stay the source's. A column that is only
+//! passed on is read as the target wishes, and so keeps its type or its spelling.
+
+use rowlift_core::{
+    Batch, Chunk, Chunks, Column, Fault, Misfit, Part, RawRows, Result, Source, Table, Type, Use, Version, Wishes,
+};
+
+use crate::Shape;
+use crate::sql::{Program, Sql};
+
+/// Where a column of the result comes from.
+#[derive(Clone, Copy)]
+pub enum Output {
+    /// This position in the source.
+    Passed(usize),
+    /// This one among the program's results.
+    Computed(usize),
+}
+
+pub struct RowWise {
+    source: Box<dyn Source>,
+    sql: Option<Sql>,
+    shape: Shape,
+    program: Option<Program>,
+    outputs: Vec<(Output, String)>,
+    /// The source's table and this one, as they were last settled.
+    tables: (Table, Table),
+    thorough: bool,
+}
+
+impl RowWise {
+    pub fn open(source: Box<dyn Source>, sql: Option<Sql>, shape: Shape) -> Result<Box<dyn Source>> {
+        let tables = Default::default();
+        let mut this = Self { source, sql, shape, program: None, outputs: Vec::new(), tables, thorough: false };
+        // A column may first appear late in the input.
+        this.plan().or_else(|_| this.survey())?;
+        Ok(Box::new(this))
+    }
+
+    fn plan(&mut self) -> Result<()> {
+        self.program =
+            self.sql.as_ref().map(|sql| Program::compile(sql, &mut *self.source, self.thorough)).transpose()?;
+        let own = self.source.table();
+        let passed = || {
+            own.column_names()
+                .into_iter()
+                .enumerate()
+                .map(|(position, name)| (Output::Passed(position), name))
+                .collect()
+        };
+        let all: Vec<(Output, String)> = self.program.as_ref().map_or_else(passed, |program| program.outputs.clone());
+        let kept = self.shape.apply(&all.iter().map(|(_, name)| name.clone()).collect::<Vec<_>>())?;
+        self.outputs = kept.into_iter().map(|(position, name)| (all[position].0, name)).collect();
+        self.tables = (own.clone(), self.result_of(own));
+        Ok(())
+    }
+
+    /// Where a column of the source first is in the result.
+    fn passed_as(&self, position: usize) -> Option<usize> {
+        self.outputs.iter().position(|(output, _)| matches!(output, Output::Passed(passed) if *passed == position))
+    }
+
+    /// Keys and indexes stay where all their columns do.
+    fn result_of(&self, own: Table) -> Table {
+        let renamed = |name: &String| Some(self.outputs[self.passed_as(own.position(name)?)?].1.clone());
+        let all = |names: &[String]| names.iter().map(renamed).collect::<Option<Vec<_>>>();
+        let column = |(output, name): &(Output, String)| match (*output, &self.program) {
+            (Output::Passed(position), _) => Column { name: name.clone(), ..own.columns[position].clone() },
+            (Output::Computed(index), program) => {
+                Column::new(name, program.as_ref().map_or(Type::Text, |program| program.type_of(index)))
+            }
+        };
+        let mut table = Table { columns: self.outputs.iter().map(column).collect(), ..own.clone() };
+        table.primary_key = all(&own.primary_key).unwrap_or_default();
+        table.indexes.retain_mut(|index| {
+            index.columns.iter_mut().all(|(name, _)| renamed(name).map(|new| *name = new).is_some())
+        });
+        // A filter may have turned a row's parent away.
+        table
+            .foreign_keys
+            .retain_mut(|key| self.sql.is_none() && all(&key.columns).map(|new| key.columns = new).is_some());
+        table.unnamed &=
+            self.shape.rename.is_empty() && self.outputs.iter().all(|(_, name)| own.position(name).is_some());
+        table
+    }
+
+    fn transform(&self, mut batch: Batch) -> Result<Batch> {
+        let (own, program) = (&self.tables.0, self.program.as_ref());
+        let evaluated = program.map(|program| program.run(&mut batch, own)).transpose()?;
+        // A fault in a column that is only passed on goes with its row, and any other takes the row out here.
+        let carried = |misfit: &Misfit| match &misfit.cell {
+            Some((position, _)) if program.is_some_and(|program| program.reads(*position)) => None,
+            Some((position, value)) => Some(self.passed_as(*position).map(|output| Some((output, value.clone())))),
+            None => program.is_none().then_some(Some(None)),
+        };
+        let mut stopped: Vec<&Misfit> = batch.misfits.iter().filter(|misfit| carried(misfit).is_none()).collect();
+        stopped.sort_by_key(|misfit| misfit.row);
+        stopped.dedup_by_key(|misfit| misfit.row);
+        let column_of = |misfit: &Misfit| {
+            misfit
+                .cell
+                .as_ref()
+                .map(|(position, _)| program.map_or(&own.columns[*position], |program| program.column(*position)))
+        };
+        let faults: Vec<Fault> =
+            stopped.iter().map(|misfit| Fault::new(own, &batch, misfit, column_of(misfit))).collect();
+
+        let passed = self.outputs.iter().filter_map(|(output, _)| {
+            if let Output::Passed(position) = output { Some(batch.columns[*position].clone()) } else { None }
+        });
+        let passed = Batch { ops: batch.ops.clone(), ..Batch::new(passed.collect(), batch.rows, batch.places.clone()) };
+        let (kept, computed) = evaluated.unwrap_or_default();
+        let mut result = kept.as_ref().map(|kept| passed.select(kept)).transpose()?.unwrap_or(passed);
+        for (place, (output, _)) in self.outputs.iter().enumerate() {
+            if let Output::Computed(index) = output {
+                result.columns.insert(place, computed[*index].clone());
+            }
+        }
+        let moved = |misfit: &Misfit| {
+            let row = kept.as_ref().map_or(Some(misfit.row), |kept| kept.binary_search(&misfit.row).ok())?;
+            Some(Misfit { row, cell: carried(misfit)??, cause: misfit.cause.clone() })
+        };
+        result.misfits = batch.misfits.iter().filter_map(moved).collect();
+        result.skipped = batch.skipped;
+        result.skipped.filtered += (batch.rows - result.rows - faults.len()) as u64;
+        result.dropped = [batch.dropped, faults].concat();
+        result.raw = batch.raw.map(|RawRows { text, spans }| RawRows {
+            text,
+            spans: kept.map(|kept| kept.iter().map(|&row| spans[row].clone()).collect()).unwrap_or(spans),
+        });
+        Ok(result)
+    }
+}
+
+impl Source for RowWise {
+    fn table(&self) -> Table {
+        self.result_of(self.source.table())
+    }
+
+    fn survey(&mut self) -> Result<()> {
+        self.source.survey()?;
+        self.thorough = true;
+        self.plan()
+    }
+
+    fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
+        let width = self.source.table().columns.len();
+        let mut inner =
+            Wishes { columns: vec![None; width], uses: vec![Use::Nothing; width], tests: Vec::new(), ..*wishes };
+        for (place, (output, _)) in self.outputs.iter().enumerate().filter(|(place, _)| wishes.needs(*place)) {
+            let &Output::Passed(position) = output else { continue };
+            // A column that goes to two places can follow the wishes of neither.
+            let is_first = matches!(std::mem::take(&mut inner.uses[position]), Use::Nothing);
+            inner.columns[position] = wishes.column(place).cloned().filter(|_| is_first);
+            inner.tests.extend(
+                wishes.tests.iter().filter(|(tested, _)| *tested == place).map(|(_, test)| (position, test.clone())),
+            );
+        }
+        self.program.iter_mut().for_each(|program| program.add_needs(&mut inner));
+        let own = self.source.settle(&inner)?;
+        self.tables = (own.clone(), self.result_of(own));
+        Ok(self.tables.1.clone())
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        self.source.parts()
+    }
+
+    fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        Ok(mapped(self.source.open(part)?, self, Self::transform))
+    }
+
+    fn version(&self, part: &Part) -> Result<Option<Version>> {
+        let (sql, names) = (self.sql.as_ref().map_or("", Sql::text), self.tables.0.column_names());
+        let passed = self
+            .outputs
+            .iter()
+            .map(|(output, _)| if let Output::Passed(position) = output { &*names[*position] } else { "" });
+        let passed = passed.collect::<Vec<_>>().join(",");
+        Ok(self
+            .source
+            .version(part)?
+            .map(|version| Version { tag: format!("{} {sql} {passed}", version.tag), ..version }))
+    }
+
+    fn max_open_parts(&self) -> usize {
+        self.source.max_open_parts()
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.source.is_ordered()
+    }
+
+    fn weight(&self) -> Option<u64> {
+        self.source.weight()
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        self.source.estimated_rows()
+    }
+}
+
+/// Chunks whose batches pass through `change` when they are decoded.
+pub fn mapped<'s, S: Sync>(
+    chunks: Chunks<'s, Box<dyn Chunk + 's>>,
+    subject: &'s S,
+    change: fn(&S, Batch) -> Result<Batch>,
+) -> Chunks<'s, Box<dyn Chunk + 's>> {
+    struct Mapped<'s, S>(Box<dyn Chunk + 's>, &'s S, fn(&S, Batch) -> Result<Batch>);
+
+    impl<S: Sync> Chunk for Mapped<'_, S> {
+        fn weight(&self) -> u64 {
+            self.0.weight()
+        }
+
+        fn decode(self: Box<Self>) -> Result<Batch> {
+            (self.2)(self.1, self.0.decode()?)
+        }
+    }
+
+    Box::new(chunks.map(move |chunk| Ok(Box::new(Mapped(chunk?, subject, change)) as _)))
+}

@@ -1,0 +1,210 @@
+//! The user's SQL as text and as a syntax tree.
+//!
+//! Names match whatever their case, as they do everywhere in Rowlift. So the engine sees them in lower case, and the
+//! result gets their own spelling back.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
+    Ident, ObjectName, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Statement, VisitMut, VisitorMut,
+};
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use rowlift_core::{Error, Result, names};
+
+use super::{SqlOptions, exact};
+
+/// The source's name in SQL.
+pub const SOURCE: &str = "src";
+
+#[derive(Clone)]
+pub struct Sql {
+    pub(super) flag: &'static str,
+    text: String,
+    /// The lines that Rowlift put before the user's.
+    pub(super) added_lines: u64,
+    pub(super) tokens: Vec<TokenWithSpan>,
+    pub(super) options: SqlOptions,
+}
+
+/// A statement that is ready for the engine.
+pub struct Parsed {
+    pub statement: Statement,
+    /// How the user spelled the result's own names, and whether in quotes, by what the engine calls them.
+    pub aliases: HashMap<String, (String, bool)>,
+}
+
+/// Names as the engine sees them. Those that differ only in case stay as they are.
+pub fn folded(names: &[String]) -> Vec<String> {
+    let mut counts: HashMap<String, usize> = HashMap::new();
+    names.iter().for_each(|name| *counts.entry(name.to_ascii_lowercase()).or_default() += 1);
+    names
+        .iter()
+        .map(|name| Some(name.to_ascii_lowercase()).filter(|lower| counts[lower] == 1).unwrap_or(name.clone()))
+        .collect()
+}
+
+impl Sql {
+    pub fn new(text: &str, options: &SqlOptions) -> Result<Sql> {
+        Self::checked("--sql", text.into(), 0, options)
+    }
+
+    pub fn with_condition(condition: &str, options: &SqlOptions) -> Result<Sql> {
+        Self::checked("--where", format!("SELECT * FROM {SOURCE} WHERE (\n{condition}\n)"), 1, options)
+    }
+
+    /// For a `--select` that has more than names.
+    pub fn with_columns(list: &str, options: &SqlOptions) -> Result<Sql> {
+        Self::checked("--select", format!("SELECT\n{list}\nFROM {SOURCE}"), 1, options)
+    }
+
+    fn checked(flag: &'static str, text: String, added_lines: u64, options: &SqlOptions) -> Result<Sql> {
+        let mut sql = Sql { flag, text, added_lines, tokens: Vec::new(), options: options.clone() };
+        let tokens = Tokenizer::new(&PostgreSqlDialect {}, &sql.text).tokenize_with_location();
+        sql.tokens = tokens.map_err(|error| sql.error_at(Error::new(error.message), Some(error.location)))?;
+        sql.parse(&HashSet::new(), false).map(|_| sql)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether the SQL has this name anywhere. A column that it lacks can be reached only by `*`.
+    pub(super) fn mentions(&self, name: &str) -> bool {
+        self.tokens
+            .iter()
+            .any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
+    }
+
+    /// False for most queries that need more than one row at a time, before any column is known.
+    pub(super) fn looks_row_wise(&self) -> bool {
+        let Ok(Parsed { statement: Statement::Query(query), .. }) = self.parse(&HashSet::new(), false) else {
+            return false;
+        };
+        let is_plain = |select: &Select| {
+            select.distinct.is_none() && select.group_by == GroupByExpr::Expressions(Vec::new(), Vec::new())
+        };
+        query.order_by.is_none() && query.limit_clause.is_none() && query.body.as_select().is_some_and(is_plain)
+    }
+
+    /// `lowered` has the names that the engine sees in lower case. With `wide_sums`, a sum of integers is a decimal.
+    pub(super) fn parse(&self, lowered: &HashSet<String>, wide_sums: bool) -> Result<Parsed> {
+        let mut tokens = self.tokens.clone();
+        for token in &mut tokens {
+            if let Token::Word(word) = &mut token.token
+                && lowered.contains(&word.value.to_ascii_lowercase())
+            {
+                word.value.make_ascii_lowercase();
+            }
+        }
+        let statements = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens).parse_statements();
+        let Ok([Statement::Query(mut query)]) =
+            <[Statement; 1]>::try_from(statements.map_err(|error| self.syntax_error(&error.to_string()))?)
+        else {
+            return Err(Error::new("it is not one query")
+                .at(self.flag)
+                .fix(format!("write one SELECT; the source is called {SOURCE}")));
+        };
+        let aliases = first_select(&mut query.body).map(|select| self.name_columns(select)).unwrap_or_default();
+        if let ControlFlow::Break(error) = query.visit(&mut Rewriter { wide_sums }) {
+            return Err(error.at(self.flag));
+        }
+        Ok(Parsed { statement: Statement::Query(query), aliases })
+    }
+
+    /// Calls each expression that has no name by its own text.
+    fn name_columns(&self, select: &mut Select) -> HashMap<String, (String, bool)> {
+        let is_unnamed = |item: &&mut SelectItem| matches!(item, SelectItem::UnnamedExpr(expression) if !matches!(expression, Expr::Identifier(_) | Expr::CompoundIdentifier(_)));
+        let typed = |item: &SelectItem| {
+            let SelectItem::ExprWithAlias { alias, .. } = item else { return None };
+            let Token::Word(word) = &self.tokens.iter().find(|token| token.span == alias.span)?.token else {
+                return None;
+            };
+            let seen = if alias.quote_style.is_some() { alias.value.clone() } else { alias.value.to_ascii_lowercase() };
+            Some((seen, (word.value.clone(), alias.quote_style.is_some())))
+        };
+        let aliases = select.projection.iter().filter_map(typed).collect();
+        let unnamed: Vec<&mut SelectItem> = select.projection.iter_mut().filter(is_unnamed).collect();
+        let texts = names::distinct(unnamed.iter().map(|item| item.to_string()));
+        for (item, text) in unnamed.into_iter().zip(texts) {
+            // A struct that is unnested becomes several columns.
+            if let SelectItem::UnnamedExpr(expression) = item.clone()
+                && !text.to_lowercase().starts_with("unnest(")
+            {
+                *item = SelectItem::ExprWithAlias { expr: expression, alias: Ident::with_quote('"', text) };
+            }
+        }
+        aliases
+    }
+}
+
+fn first_select(body: &mut SetExpr) -> Option<&mut Select> {
+    match body {
+        SetExpr::Select(select) => Some(select),
+        SetExpr::Query(query) => first_select(&mut query.body),
+        SetExpr::SetOperation { left, .. } => first_select(left),
+        _ => None,
+    }
+}
+
+fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
+    Expr::Function(ast::Function {
+        name: ObjectName::from(vec![Ident::new(name)]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+/// Steers round what the engine would get wrong.
+struct Rewriter {
+    wide_sums: bool,
+}
+
+fn miscounts(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
+    (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All) || miscounts(left) || miscounts(right)
+}
+
+impl VisitorMut for Rewriter {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if miscounts(&query.body) {
+            let error = Error::new("EXCEPT ALL and INTERSECT ALL are not supported");
+            return ControlFlow::Break(
+                error.fix("leave out ALL, or number equal rows with row_number() on both sides"),
+            );
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        match expression {
+            Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
+                let function = if *op == BinaryOperator::Arrow { "json_get_json" } else { "json_as_text" };
+                *expression = call(function, vec![*left.clone(), *right.clone()]);
+            }
+            Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
+                if name.to_string().eq_ignore_ascii_case("sum") =>
+            {
+                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(summand))] = &mut list.args[..] {
+                    *summand = call(exact::WIDEN, vec![summand.clone()]);
+                }
+                if !self.wide_sums {
+                    *expression = call(exact::NARROW, vec![expression.clone()]);
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
