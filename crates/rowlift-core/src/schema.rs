@@ -37,6 +37,8 @@ pub struct Table {
     pub name: TableName,
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,
+    /// Its engine does not enforce the primary key.
+    pub key_may_repeat: bool,
     pub indexes: Vec<Index>,
     pub foreign_keys: Vec<ForeignKey>,
     /// The names were made up because the source has none, so columns match by position.
@@ -159,7 +161,7 @@ pub struct Limits {
     /// Times have this many fractional digits in all years, which is more than any one storage holds. They travel as
     /// microseconds, as nanoseconds or as text, whichever the values need.
     pub finest_digits: Option<u8>,
-    /// A floating decimal keeps this many significant digits.
+    /// A floating decimal, or a number within JSON, keeps this many significant digits.
     pub significant_digits: Option<u8>,
     /// Numbers are kept as 64-bit integers or doubles, whatever the declaration says.
     pub double_digits: bool,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rowlift_core::values::number::Number;
 use rowlift_core::{DefaultValue, ForeignKey, Index, Result, Table, TableName, names};
 
+use crate::dialect::Traits;
 use crate::session::{Session, TextRow};
 
 /// Truth is answered as 1 or 0.
@@ -110,10 +111,14 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
     if relations.is_empty() {
         return Ok(Vec::new());
     }
-    let upper_case = session.dialect().traits().upper_case;
+    let Traits { upper_case, enforces_keys, .. } = session.dialect().traits();
     let blank = |(name, kind): &(String, Kind)| {
         let table = Table::new(TableName { schema: Some(schema.into()), name: name.clone() }, Vec::new());
-        Described { table: Table { upper_case, ..table }, kind: *kind, extras: Vec::new() }
+        Described {
+            table: Table { upper_case, key_may_repeat: !enforces_keys, ..table },
+            kind: *kind,
+            extras: Vec::new(),
+        }
     };
     let mut all: Vec<Described> = relations.iter().map(blank).collect();
     let mut by_name: HashMap<&str, &mut Described> =

@@ -37,6 +37,10 @@ pub struct Traits {
     pub stages_large_loads: bool,
     /// An `UPDATE` or `DELETE` can give its table another name.
     pub aliases_targets: bool,
+    /// Otherwise a primary key is only a remark, and there are no indexes or foreign keys to build.
+    pub enforces_keys: bool,
+    /// The server does not notice at once that a client was killed, so its transaction keeps its locks.
+    pub locks_outlive_clients: bool,
 }
 
 impl Traits {
@@ -61,6 +65,8 @@ impl Traits {
         upper_case: false,
         stages_large_loads: false,
         aliases_targets: true,
+        enforces_keys: true,
+        locks_outlive_clients: false,
     };
 }
 

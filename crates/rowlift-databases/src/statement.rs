@@ -23,6 +23,7 @@ pub enum Piece<'s> {
 pub struct Lexicon {
     pub backslash_escapes: bool,
     pub hash_comments: bool,
+    pub slash_comments: bool,
     pub bracket_names: bool,
     /// `$tag$…$tag$` and `E'…'`.
     pub dollar_strings: bool,
@@ -52,6 +53,7 @@ fn first_piece(text: &str, lexicon: Lexicon) -> (Piece<'_>, usize) {
     let (kind, length): (fn(_) -> _, _) = match text.as_bytes() {
         [b'-', b'-', ..] => (Piece::Blank, through(2, "\n")),
         [b'#', ..] if lexicon.hash_comments => (Piece::Blank, through(1, "\n")),
+        [b'/', b'/', ..] if lexicon.slash_comments => (Piece::Blank, through(2, "\n")),
         [b'/', b'*', ..] => (Piece::Blank, through(2, "*/")),
         [quote @ (b'\'' | b'"'), ..] => (Piece::Quoted, quoted_length(text, *quote, lexicon.backslash_escapes)),
         [b'`', ..] => (Piece::Quoted, quoted_length(text, b'`', false)),

@@ -70,6 +70,9 @@ pub fn check(array: &dyn Array, column: &Column, position: usize, misfits: &mut 
                 Number::scan(texts.get(row).trim_ascii()).is_some() && quick_integer(texts.get(row)).is_none();
             is_respelled.then(|| Unfit::other("would be turned into a number", "declare the target's column as TEXT"))
         }),
+        Values::Bytes(texts) if limits.significant_digits.is_some() && column.ty == Type::Json => {
+            each(&mut |row| json::numbers(texts.get(row)).find_map(|number| beyond_decimal_or_double(number, limits)))
+        }
         Values::Bytes(texts) if limits.significant_digits.is_some() => {
             each(&mut |row| digits_fault(texts.get(row), limits))
         }
@@ -99,6 +102,14 @@ fn beyond_double(text: &[u8]) -> Option<Unfit> {
 fn beyond_json_number(text: &[u8]) -> Option<Unfit> {
     let is_uint64 = str::from_utf8(text).is_ok_and(|text| text.parse::<u64>().is_ok());
     if is_uint64 || quick_integer(text).is_some() { None } else { exact_float::<f64>(text).err() }
+}
+
+/// A number with an exponent or with too many digits becomes a double.
+fn beyond_decimal_or_double(text: &[u8], limits: &Limits) -> Option<Unfit> {
+    let (number, digits) = (Number::scan(text)?, limits.significant_digits?.into());
+    let is_decimal =
+        !text.iter().any(|byte| b"eE".contains(byte)) && number.whole.len() + number.fraction.len() <= digits;
+    if is_decimal { None } else { exact_float::<f64>(text).err() }
 }
 
 fn may_break(texts: Texts, column: &Column) -> bool {

@@ -173,6 +173,11 @@ impl Planner<'_> {
                 (table.primary_key, table.indexes, table.foreign_keys) = Default::default();
             }
         }
+        for load in loads.iter_mut().filter(|load| load.existing.is_none() && !self.dialect.traits().enforces_keys) {
+            let Table { indexes, foreign_keys, left_out, .. } = &mut load.table;
+            left_out.extend(indexes.drain(..).map(|index| format!("index {}", index.name)));
+            left_out.extend(foreign_keys.drain(..).map(|key| format!("foreign key to {}", key.parent.name)));
+        }
         for child in (0..loads.len()).filter(|&child| loads[child].existing.is_none()).collect::<Vec<_>>() {
             for mut key in std::mem::take(&mut loads[child].table.foreign_keys) {
                 let parent = loads.iter().position(|load| load.table.name == key.parent);
@@ -437,11 +442,12 @@ impl Planner<'_> {
         };
         let is_slow =
             traits.stages_large_loads && options.large && options.jobs.min(self.connection.max_connections) > 1;
+        let locks_too_long = traits.locks_outlive_clients && options.mode == Mode::Replace;
         if !schedule.tangled
             && !options.resume
             && !would_block_source
             && schedule.jobs.iter().all(suits_direct)
-            && !(is_slow && self.may_stage(session, &schedule.jobs[0]))
+            && !((is_slow || locks_too_long) && self.may_stage(session, &schedule.jobs[0]))
         {
             return Ok(());
         }
