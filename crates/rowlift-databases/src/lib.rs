@@ -10,6 +10,7 @@ mod mysql;
 mod postgres;
 mod session;
 mod sink;
+mod snowflake;
 mod source;
 mod sqlite;
 mod statement;
@@ -18,6 +19,7 @@ mod tab_separated;
 
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use sink::open_sink;
+pub use snowflake::restart_with_driver_settings;
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
 
 use connection::tls;
@@ -28,4 +30,5 @@ const CONNECTORS: &[(&[&str], Connector)] = &[
     (&["sqlite"], sqlite::connect),
     (&["postgres", "postgresql"], postgres::connect),
     (&["mysql", "mariadb"], mysql::connect),
+    (&["snowflake"], snowflake::connect),
 ];

@@ -18,6 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
+    rowlift_databases::restart_with_driver_settings();
     // Standard output goes to another command, which must not take a failure for an empty input.
     let writes_rows_to_stdout = std::env::args_os().nth(1).is_some_and(|word| word == "copy")
         && std::env::args_os().skip(3).any(|word| word == "-");
