@@ -15,6 +15,7 @@
 pub mod cache;
 pub mod command;
 pub mod datasets;
+pub mod snowflake;
 
 mod account;
 mod database;

@@ -38,6 +38,7 @@ impl Desk {
     fn prepare(&self, mut command: Command) -> Command {
         command.current_dir(self.0.path()).env("TZ", "Pacific/Chatham").env("LC_ALL", "C");
         command.env("ROWLIFT_CONFIG", self.path(".home/connections.yaml")).env("XDG_STATE_HOME", self.path(".home"));
+        command.env("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -10,5 +10,6 @@ mod messy_files;
 mod real_data;
 mod resuming;
 mod round_trips;
+mod snowflake;
 mod streams;
 mod whole_databases;

@@ -49,7 +49,7 @@ fn date(random: &mut Rng) -> String {
     let any = random.u32(1..=9999);
     format!(
         "{:04}-{:02}-{:02}",
-        random.choice([1, 1582, 1900, 1970, 9999, any, any]).unwrap(),
+        random.choice([1, 1581, 1900, 1970, 9999, any, any]).unwrap(),
         random.u8(1..=12),
         random.u8(1..=28)
     )
@@ -127,7 +127,15 @@ pub fn check(seed: u64, target: &str, keeps_types: bool) {
     let mut back: Vec<&str> = back.split_inclusive('\n').collect();
     back.sort();
     assert_eq!(back.len(), rows);
-    back.iter().zip(&original).for_each(|(back, original)| assert_eq!(back, original, "seed {seed} through {target}"));
+    let in_case_of = |back: &str, original: &str| match back.starts_with("{\"ID") {
+        true => (0..TYPES.len()).fold(original.replacen("id", "ID", 1), |line, n| {
+            line.replace(&format!("\"c{n}\":"), &format!("\"C{n}\":"))
+        }),
+        false => original.into(),
+    };
+    back.iter()
+        .zip(&original)
+        .for_each(|(back, original)| assert_eq!(*back, in_case_of(back, original), "seed {seed} through {target}"));
 }
 
 #[test]
