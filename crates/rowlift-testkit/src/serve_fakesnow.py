@@ -25,6 +25,7 @@ import pyarrow as pa
 import uvicorn
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from fakesnow.converter import from_binding
 from fakesnow.cursor import FakeSnowflakeCursor
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -132,6 +133,7 @@ write_key("plain", user_key, serialization.NoEncryption())
 write_key("encrypted", user_key, serialization.BestAvailableEncryption(PASSWORD.encode()))
 write_key("stranger", rsa.generate_private_key(65537, 2048), serialization.NoEncryption())
 FakeSnowflakeCursor.execute = execute
+server.from_binding = lambda binding: None if binding["value"] is None else from_binding(binding)
 server.shared_fs.duck_conn.execute("SET GLOBAL autoinstall_known_extensions = false")
 routes = [
     Route("/session/v1/login-request", login, methods=["POST"]),

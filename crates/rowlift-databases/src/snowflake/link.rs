@@ -191,7 +191,8 @@ fn code_and_state(message: &str) -> Option<(u32, &str)> {
 }
 
 fn kind_of(message: &str) -> ErrorKind {
-    const BROKEN: [&str; 5] = ["dial tcp", "connection reset", "broken pipe", "EOF", "Timeout"];
+    // A request that got no answer has no code, and mostly names its URL.
+    const BROKEN: [&str; 6] = ["http://", "https://", "HTTP Status", "connection reset", "EOF", "timeout"];
     match code_and_state(message) {
         // The session has expired, or the service or its storage does not answer.
         Some((390_111..=390_114 | 261_000..=262_999, _)) => ErrorKind::Transient,

@@ -1,12 +1,14 @@
 //! A bulk statement: Parquet files that are `PUT` on a temporary stage, and one `COPY INTO` that loads them all.
 
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{self, Write};
 
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rowlift_core::{At, Batch, Error, ErrorKind, Result};
+use tempfile::NamedTempFile;
 
 use super::dialect::Snowflake;
 use super::link::Link;
@@ -16,6 +18,8 @@ use crate::session::BulkLoad;
 
 /// A warehouse loads each file on one thread, so a statement has several.
 const FILE_BYTES: usize = 12 << 20;
+
+const LOCAL_PREFIX: &str = "rowlift-upload-";
 
 /// By default the text `\N` would become NULL, and bytes would be taken for text.
 const FILE_FORMAT: &str = "TYPE = PARQUET BINARY_AS_TEXT = FALSE USE_VECTORIZED_SCANNER = TRUE NULL_IF = () \
@@ -28,6 +32,7 @@ pub struct Stage(String);
 impl Stage {
     /// This commits an open transaction. `schema` is quoted.
     pub fn create(link: &mut Link, schema: &str) -> Result<Stage> {
+        sweep_local_files();
         let name = format!("{schema}.ROWLIFT_{:016X}", fastrand::u64(..));
         link.execute(&format!("CREATE TEMPORARY STAGE {name}"), None)?;
         Ok(Stage(name))
@@ -51,6 +56,27 @@ pub struct Upload {
 
 fn failed(error: ParquetError) -> Error {
     Error::new(error.to_string())
+}
+
+/// The driver uploads only from a path. The lock tells the file from one that a killed run has left.
+fn local_file(content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().prefix(LOCAL_PREFIX).rand_bytes(16).suffix(".parquet").tempfile()?;
+    // Elsewhere a lock would keep the driver out too.
+    if cfg!(unix) {
+        file.as_file().lock()?;
+    }
+    file.write_all(content).map(|()| file)
+}
+
+/// An empty file may not have its lock yet.
+fn sweep_local_files() {
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        let is_candidate = entry.file_name().to_string_lossy().starts_with(LOCAL_PREFIX)
+            && entry.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        if cfg!(unix) && is_candidate && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            fs::remove_file(entry.path()).ok();
+        }
+    }
 }
 
 impl Upload {
@@ -97,13 +123,9 @@ impl Upload {
         if *bytes >= FILE_BYTES { self.put(link) } else { Ok(()) }
     }
 
-    /// The driver uploads only from a path. The file is there for just that long, so a kill seldom leaves one.
     fn put(&mut self, link: &mut Link) -> Result<()> {
         let Some((writer, _)) = self.open.take() else { return Ok(()) };
-        let folder = std::env::temp_dir();
-        let mut namer = tempfile::Builder::new();
-        let mut file = namer.prefix("rowlift-").rand_bytes(16).suffix(".parquet").tempfile().at(folder.display())?;
-        file.write_all(&writer.into_inner().map_err(failed)?).at(folder.display())?;
+        let file = local_file(&writer.into_inner().map_err(failed)?).at(std::env::temp_dir().display())?;
         let url = format!("file://{}", file.path().to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"));
         link.execute(&format!("PUT {} {} AUTO_COMPRESS = FALSE", Snowflake.literal(&url), self.folder), None).map(drop)
     }

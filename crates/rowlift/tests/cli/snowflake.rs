@@ -184,6 +184,16 @@ fn after_a_kill_the_target_is_whole_and_the_next_run_clears_up() {
 }
 
 #[test]
+fn an_upload_that_a_dead_run_left_is_removed_and_a_live_one_stays() {
+    let (desk, snow) = (Desk::new(), Snowflake::database());
+    desk.put("tmp/rowlift-upload-dead.parquet", "rows").put("tmp/rowlift-upload-live.parquet", "rows");
+    let live = std::fs::File::open(desk.path("tmp/rowlift-upload-live.parquet")).unwrap();
+    live.lock().unwrap();
+    let run = format!("TMPDIR=$PWD/tmp rowlift copy in.csv '{}' && ls tmp", snow.table("t"));
+    assert_eq!(desk.put("in.csv", "a\n1\n").shell(&run).succeeds(), "rowlift-upload-live.parquet\n");
+}
+
+#[test]
 fn ctrl_c_ends_a_wait_for_the_server() {
     let (desk, silent) = (Desk::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let (address, snow) = (silent.local_addr().unwrap(), Snowflake::database());
