@@ -13,6 +13,7 @@ mod postgres;
 mod pushdown;
 mod session;
 mod sink;
+mod snowflake;
 mod source;
 mod sqlite;
 mod statement;
@@ -21,6 +22,7 @@ mod tab_separated;
 
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use sink::open_sink;
+pub use snowflake::restart_with_driver_settings;
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
 
 use connection::tls;
@@ -32,4 +34,5 @@ const CONNECTORS: &[(&[&str], Connector)] = &[
     (&["postgres", "postgresql"], postgres::connect),
     (&["mysql", "mariadb"], mysql::connect),
     (&["hana"], hana::connect),
+    (&["snowflake"], snowflake::connect),
 ];

@@ -16,6 +16,7 @@ pub mod cache;
 pub mod command;
 pub mod datasets;
 pub mod hana;
+pub mod snowflake;
 
 mod account;
 mod database;

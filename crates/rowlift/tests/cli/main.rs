@@ -12,6 +12,7 @@ mod real_data;
 mod resuming;
 mod round_trips;
 mod saved_connections;
+mod snowflake;
 mod streams;
 mod tunnels;
 mod whole_databases;
