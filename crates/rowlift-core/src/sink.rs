@@ -73,6 +73,8 @@ pub struct WriteOptions {
     pub resume: bool,
     /// The source is large enough for a costlier start to pay.
     pub large: bool,
+    /// Stage over several connections even where one would usually do.
+    pub spreads: bool,
     /// The source is not all there is, so a key's absence means nothing.
     pub partial: bool,
     /// The rows are changes, some of them deletes. Of several for one key, the last counts.

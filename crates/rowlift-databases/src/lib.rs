@@ -19,11 +19,13 @@ mod sqlite;
 mod statement;
 mod streamed;
 mod tab_separated;
+mod user_statement;
 
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use sink::open_sink;
-pub use snowflake::restart_with_driver_settings;
+
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
+pub use user_statement::UserStatement;
 
 use connection::tls;
 use session::Connector;

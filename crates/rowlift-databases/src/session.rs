@@ -70,6 +70,11 @@ pub trait Session: Send {
         }
     }
 
+    /// Gives a user's own statements what any client would have: the server's usual checks, and commits that last.
+    fn act_for_user(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn commit(&mut self) -> Result<()> {
         self.execute("COMMIT").map(drop)
     }
@@ -95,9 +100,7 @@ pub trait Session: Send {
 
     /// Runs a statement once for each row, whose cells are its parameters, and returns how many rows that changed. A
     /// row that the database refuses gives [`ErrorKind::Refused`] with its position in the batch.
-    fn execute_each(&mut self, _sql: &str, _columns: &[Column], _batch: &Batch) -> Result<u64> {
-        Err(Error::new("this database takes no parameters"))
-    }
+    fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64>;
 
     /// Starts reading. All the sources see the database as it was at one moment.
     fn into_sources(
@@ -177,5 +180,13 @@ impl Rows<'_> {
             Rows::Batch(batch) => batch.bytes(),
             Rows::Native(native) => native.bytes.len(),
         }
+    }
+}
+
+/// Says which row a refusal is about.
+pub fn of_row(error: Error, row: usize) -> Error {
+    match error.kind() {
+        ErrorKind::Refused { .. } => error.with_kind(ErrorKind::Refused { row: Some(row as u64) }),
+        _ => error,
     }
 }

@@ -32,8 +32,12 @@ struct Leg<'a> {
 impl Attempt<'_> {
     pub fn run(&self, sources: &mut Sources, mut sink: Box<dyn Sink>) -> Result<Summary> {
         let flow = self.flow;
-        let mut summary =
-            Summary { dry_run: flow.dry_run, left_out: sources.passed_over.clone(), ..Summary::default() };
+        let mut summary = Summary {
+            dry_run: flow.dry_run,
+            is_keyed: flow.mode.is_keyed(),
+            left_out: sources.passed_over.clone(),
+            ..Summary::default()
+        };
         self.progress.update(|state| (state.rows, state.done) = (0, None));
         if flow.resume && !flow.dry_run && (sink.traits().irrevocable || flow.limit.is_some()) {
             self.progress.notify("this run cannot be resumed, since it writes to a stream or has a --limit".into());
@@ -42,7 +46,7 @@ impl Attempt<'_> {
             self.progress.begin("checking types");
             sources.all.iter_mut().try_for_each(|source| source.survey())?;
         }
-        let (settled, loads) = self.negotiate(&mut sources.all, &mut *sink)?;
+        let (settled, loads) = self.negotiate(sources, &mut *sink)?;
         let plan = sink.plan(loads)?;
         summary.left_out.extend(settled.iter().flat_map(|settled| settled.left_out.clone()).chain(plan.left_out));
 

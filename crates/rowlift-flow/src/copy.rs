@@ -4,20 +4,23 @@ use rowlift_core::{
     Column, Error, ErrorKind, Mode, ReadOptions, Result, Sink, VERSION_COLUMNS, WriteOptions, interrupt, names,
     stable_hash,
 };
-use rowlift_databases::Connection;
+use rowlift_databases::{Connection, UserStatement};
 use rowlift_files::{FileOptions, Location};
 
 use crate::attempt::Attempt;
 
 use crate::sources::Sources;
-use crate::{Endpoint, KeyFlags, Progress, Reading, Summary};
+use crate::{Endpoint, KeyFlags, Progress, Reading, Summary, Transformation};
 
 /// Sources, a target and a mode.
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub reading: Reading,
+    pub transformation: Transformation,
     pub target: Endpoint,
     pub target_files: FileOptions,
+    /// What is run for each row, in place of a load into a table.
+    pub statement: Option<UserStatement>,
     pub mode: Mode,
     pub keys: KeyFlags,
     /// The source is a delta, whose column `_op` says what each row stands for.
@@ -36,6 +39,8 @@ pub struct Flow {
     pub memory: usize,
     pub dry_run: bool,
     pub resume: bool,
+    /// Stage over several connections even where one would usually do.
+    pub spreads: bool,
 }
 
 const PAUSES: [Duration; 5] = [
@@ -53,7 +58,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
     let started = Instant::now();
     // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
     let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
-    let from_pipe = flow.reading.sources.iter().any(Endpoint::is_standard_stream);
+    let from_pipe = flow.inputs().any(Endpoint::is_standard_stream);
     // Types that changed after a restart would void what an earlier run has staged.
     let (mut sources, mut thorough) = (None, (into_file && from_pipe) || flow.resume);
     let (mut pauses, mut races) = (PAUSES.into_iter(), 0..5);
@@ -104,6 +109,38 @@ fn wait(pause: Duration) -> Result<()> {
 }
 
 impl Flow {
+    /// A plain copy on all cores.
+    pub fn new(reading: Reading, target: Endpoint) -> Self {
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            reading,
+            transformation: Transformation::default(),
+            target,
+            target_files: FileOptions::default(),
+            statement: None,
+            mode: Mode::Create,
+            keys: KeyFlags::default(),
+            changes: false,
+            scope: None,
+            limit: None,
+            by_position: false,
+            add_columns: false,
+            no_indexes: false,
+            allow_empty: false,
+            rejects: None,
+            max_rejects: None,
+            jobs,
+            memory: Self::usual_memory(jobs),
+            dry_run: false,
+            resume: false,
+            spreads: false,
+        }
+    }
+
+    pub fn usual_memory(jobs: usize) -> usize {
+        jobs.max(4) * (64 << 20)
+    }
+
     fn check(&self) -> Result<()> {
         self.check_mode()?;
         let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
@@ -156,8 +193,9 @@ impl Flow {
 
     fn within_connection_caps(&self) -> Result<Flow> {
         let mut flow = self.clone();
+        let others = flow.transformation.with.iter_mut().map(|(_, endpoint)| endpoint);
         // The tables of one schema are read over the first one's connection.
-        let endpoints = flow.reading.sources.iter_mut().take(1).chain([&mut flow.target]);
+        let endpoints = flow.reading.sources.iter_mut().take(1).chain(others).chain([&mut flow.target]);
         let connections = endpoints.filter_map(|endpoint| match endpoint {
             Endpoint::Database { connection, .. } => Some(&mut **connection),
             Endpoint::Files(_) => None,
@@ -171,8 +209,12 @@ impl Flow {
         self.mode == Mode::History && VERSION_COLUMNS.contains(&&*names::loose(&column.name))
     }
 
+    fn inputs(&self) -> impl Iterator<Item = &Endpoint> {
+        self.reading.sources.iter().chain(self.transformation.with.iter().map(|(_, endpoint)| endpoint))
+    }
+
     pub(crate) fn reads_database(&self) -> bool {
-        matches!(self.reading.sources[0], Endpoint::Database { .. })
+        self.inputs().any(|endpoint| endpoint.connection().is_some())
     }
 
     /// A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
@@ -184,10 +226,10 @@ impl Flow {
         let read = ReadOptions {
             jobs: self.jobs,
             chunk_bytes: self.chunk_bytes(),
-            limit: self.limit,
+            limit: self.limit.filter(|_| !self.transformation.may_filter()),
             keep_raw: self.rejects.is_some(),
         };
-        let sources = self.reading.open(self.target.has_wildcard(), &read)?;
+        let mut sources = self.reading.open(self.target.has_wildcard(), &read)?;
         match &self.target {
             Endpoint::Database { table: Some(table), .. } if sources.many && !self.target.has_wildcard() => {
                 Err(Error::new(format!("several tables cannot go to the one table {table}"))
@@ -198,7 +240,7 @@ impl Flow {
             {
                 Err(Error::new("the target needs a table's name").fix("add it, as in #report"))
             }
-            _ => Ok(sources),
+            _ => self.transformation.apply(&mut sources, self, &read).map(|()| sources),
         }
     }
 
@@ -230,10 +272,11 @@ impl Flow {
             ),
             resume: self.resume && !self.dry_run && self.limit.is_none() && !self.changes,
             large: false,
+            spreads: self.spreads,
             partial: self.changes || self.limit.is_some(),
             changes: self.changes,
             scope: self.scope.clone(),
-            source_may_need_target: self.reading.sources.iter().any(may_need_target),
+            source_may_need_target: self.inputs().any(may_need_target),
         }
     }
 
@@ -241,6 +284,9 @@ impl Flow {
         match &self.target {
             Endpoint::Files(location) => {
                 rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())
+            }
+            Endpoint::Database { connection, .. } if let Some(statement) = &self.statement => {
+                statement.open_sink(connection)
             }
             Endpoint::Database { connection, .. } => {
                 let large = sources.weight() > if self.reads_database() { 200_000 } else { 32 << 20 };

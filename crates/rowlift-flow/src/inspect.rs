@@ -65,7 +65,7 @@ pub fn inspect(reading: &Reading, rows: usize, jobs: usize) -> Result<Inspection
     }
     let source = &mut *sources.all[0];
     source.survey()?;
-    reading.check_stated_names(&[source.table()])?;
+    reading.check_stated_names(&[source.table()], &[])?;
     let table = source.settle(&Wishes { columns: reading.stated_columns(&source.table()), ..Wishes::default() })?;
 
     let mut shown = Vec::new();

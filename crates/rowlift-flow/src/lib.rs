@@ -14,6 +14,8 @@ mod resume;
 mod shelf;
 mod sources;
 mod transfer;
+mod transformation;
+mod write;
 
 pub use copy::{Flow, copy};
 pub use endpoint::Endpoint;
@@ -21,3 +23,5 @@ pub use inspect::{Inspection, inspect};
 pub use keys::KeyFlags;
 pub use report::{Progress, Summary, TableSummary};
 pub use sources::Reading;
+pub use transformation::Transformation;
+pub use write::write;

@@ -6,6 +6,7 @@ use rowlift_core::{
 
 use crate::attempt::Attempt;
 use crate::matching::Matching;
+use crate::sources::Sources;
 
 /// A source's table with final types.
 pub struct Settled {
@@ -24,7 +25,8 @@ pub struct Written {
 }
 
 impl Attempt<'_> {
-    pub fn negotiate(&self, sources: &mut [Box<dyn Source>], sink: &mut dyn Sink) -> Result<(Vec<Settled>, Vec<Load>)> {
+    pub fn negotiate(&self, sources: &mut Sources, sink: &mut dyn Sink) -> Result<(Vec<Settled>, Vec<Load>)> {
+        let Sources { all: sources, own_columns, .. } = sources;
         let (tables, traits): (Vec<Table>, _) = (sources.iter().map(|source| source.table()).collect(), sink.traits());
         let mut own_names: Vec<String> = tables.iter().map(|table| table.name.name.clone()).collect();
         if let Some(upper) = tables.first().and_then(|table| new_case(table, &traits)) {
@@ -32,7 +34,11 @@ impl Attempt<'_> {
         }
         let name_for = |name: &String| self.flow.target.name_for(name, traits.upper_case == Some(true));
         let names: Vec<TableName> = own_names.iter().map(name_for).collect();
-        self.flow.reading.check_stated_names(&tables).map_err(|error| self.unless_late(error))?;
+        let stated: Vec<String> = self.flow.reading.types.iter().map(|(name, _)| name.clone()).collect();
+        self.flow
+            .reading
+            .check_stated_names(&tables, if self.flow.transformation.with.is_empty() { own_columns } else { &stated })
+            .map_err(|error| self.unless_late(error))?;
         let (mut all_settled, mut loads) = (Vec::new(), Vec::new());
         for ((source, existing), name) in sources.iter_mut().zip(sink.existing(&names)?).zip(&names) {
             let (settled, mut table) = self.settle(&mut **source, existing.as_ref(), &traits)?;

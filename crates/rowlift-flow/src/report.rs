@@ -52,6 +52,8 @@ pub struct Summary {
     pub empty_rows: u64,
     pub seconds: f64,
     pub dry_run: bool,
+    #[serde(skip)]
+    pub is_keyed: bool,
     pub tables: Vec<TableSummary>,
     /// What the source has and the target did not get.
     pub left_out: Vec<String>,

@@ -24,9 +24,16 @@ pub struct Sources {
     /// The user asked for a set of tables, though it may have one member.
     pub many: bool,
     pub passed_over: Vec<String>,
+    /// The columns that were read, before any transformation.
+    pub own_columns: Vec<String>,
 }
 
 impl Sources {
+    fn new(all: Vec<Box<dyn Source>>, many: bool, passed_over: Vec<String>) -> Self {
+        let own_columns = all.iter().flat_map(|source| source.table().column_names()).collect();
+        Self { all, many, passed_over, own_columns }
+    }
+
     /// In bytes for files, and in rows for tables.
     pub fn weight(&self) -> u64 {
         self.all.iter().filter_map(|source| source.weight()).sum()
@@ -56,7 +63,7 @@ impl Reading {
             } else {
                 vec![rowlift_files::open_source(&locations, &self.files, read)?]
             };
-            return Ok(Sources { all, many, passed_over: Vec::new() });
+            return Ok(Sources::new(all, many, Vec::new()));
         };
         let schema = |table: &Option<TableName>| table.as_ref().and_then(|table| table.schema.clone());
         let name = |source: &Endpoint| match source {
@@ -79,7 +86,24 @@ impl Reading {
             None => Selection::Tables(tables),
         };
         let (all, passed_over) = rowlift_databases::open_sources(connection, &selection, &self.database, read)?;
-        Ok(Sources { all, many, passed_over })
+        Ok(Sources::new(all, many, passed_over))
+    }
+
+    /// Opens a further table or file. Of this one's options only those hold that are not about one file's layout.
+    pub(crate) fn open_other(&self, endpoint: &Endpoint, read: &ReadOptions) -> Result<Box<dyn Source>> {
+        let files = FileOptions {
+            encoding: self.files.encoding.clone(),
+            target: self.files.target.clone(),
+            ..FileOptions::default()
+        };
+        let database = SourceOptions { exclude: Vec::new(), ..self.database.clone() };
+        let mut sources =
+            Reading { sources: vec![endpoint.clone()], files, database, ..Reading::default() }.open(false, read)?;
+        sources
+            .all
+            .pop()
+            .filter(|_| !sources.many)
+            .ok_or_else(|| Error::new("a single table is needed here").fix("name it, as in shop#orders"))
     }
 
     /// Each option that is set and changes what is read, in a spelling that stays the same in later versions.
@@ -102,8 +126,12 @@ impl Reading {
     }
 
     /// Refuses a `--type` that names no column, which is a typing mistake.
-    pub(crate) fn check_stated_names(&self, tables: &[Table]) -> Result<()> {
-        let all: Vec<String> = tables.iter().flat_map(Table::column_names).collect();
+    pub(crate) fn check_stated_names(&self, tables: &[Table], others: &[String]) -> Result<()> {
+        let all: Vec<String> = tables
+            .iter()
+            .flat_map(Table::column_names)
+            .chain(others.iter().filter(|name| tables.iter().all(|table| table.position(name).is_none())).cloned())
+            .collect();
         match self.types.iter().find(|(name, _)| all.iter().all(|column| names::loose(column) != names::loose(name))) {
             Some((name, _)) => Err(Error::new(format!("--type: there is no column {name}"))
                 .fix(format!("the columns are {}", names::listed(&all)))),

@@ -27,13 +27,24 @@ pub struct RowWise {
     outputs: Vec<(Output, String)>,
     /// The source's table and this one, as they were last settled.
     tables: (Table, Table),
+    /// A later step wants typed copies.
+    passes_copies: bool,
     thorough: bool,
 }
 
 impl RowWise {
     pub fn open(source: Box<dyn Source>, sql: Option<Sql>, shape: Shape) -> Result<Box<dyn Source>> {
         let tables = Default::default();
-        let mut this = Self { source, sql, shape, program: None, outputs: Vec::new(), tables, thorough: false };
+        let mut this = Self {
+            source,
+            sql,
+            shape,
+            program: None,
+            outputs: Vec::new(),
+            tables,
+            passes_copies: false,
+            thorough: false,
+        };
         // A column may first appear late in the input.
         this.plan().or_else(|_| this.survey())?;
         Ok(Box::new(this))
@@ -118,6 +129,17 @@ impl RowWise {
                 result.columns.insert(place, computed[*index].clone());
             }
         }
+        for (output, _) in self.outputs.iter().filter(|_| self.passes_copies) {
+            let copy = if let Output::Passed(position) = output {
+                batch.typed_copies.get(*position).cloned().flatten()
+            } else {
+                None
+            };
+            let whole = copy.map(|copy| Batch::new(vec![copy], batch.rows, Default::default()));
+            let copy =
+                whole.map(|whole| kept.as_ref().map_or(Ok(whole.clone()), |kept| whole.select(kept))).transpose()?;
+            result.typed_copies.push(copy.and_then(|mut copy| copy.columns.pop()));
+        }
         let moved = |misfit: &Misfit| {
             let row = kept.as_ref().map_or(Some(misfit.row), |kept| kept.binary_search(&misfit.row).ok())?;
             Some(Misfit { row, cell: carried(misfit)??, cause: misfit.cause.clone() })
@@ -153,12 +175,14 @@ impl Source for RowWise {
             let &Output::Passed(position) = output else { continue };
             // A column that goes to two places can follow the wishes of neither.
             let is_first = matches!(std::mem::take(&mut inner.uses[position]), Use::Nothing);
+            inner.uses[position] = wishes.uses.get(place).cloned().unwrap_or_default();
             inner.columns[position] = wishes.column(place).cloned().filter(|_| is_first);
             inner.tests.extend(
                 wishes.tests.iter().filter(|(tested, _)| *tested == place).map(|(_, test)| (position, test.clone())),
             );
         }
         self.program.iter_mut().for_each(|program| program.add_needs(&mut inner));
+        self.passes_copies = wishes.uses.iter().any(|used| matches!(used, Use::AlsoTyped(_)));
         let own = self.source.settle(&inner)?;
         self.tables = (own.clone(), self.result_of(own));
         Ok(self.tables.1.clone())

@@ -38,6 +38,10 @@ pub enum Command {
     /// Copy rows from files or tables to a file or table
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Copy(Box<CopyArguments>),
+    /// Run a query, and print its rows
+    Query(crate::pipes::Query),
+    /// Run a statement for each document on standard input, all in one transaction
+    Write(crate::pipes::Write),
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
@@ -77,6 +81,9 @@ pub struct CopyArguments {
     /// Replace the target even though a row policy may hide rows of the source
     #[arg(long, help_heading = "Reading")]
     visible_rows: bool,
+
+    #[command(flatten)]
+    transformation: crate::transform_arguments::TransformArguments,
 
     /// What happens to rows that the target already holds [default: refuse such a target]
     #[arg(long, help_heading = "Writing")]
@@ -236,10 +243,9 @@ pub fn text_or_file(text: &str) -> Result<String> {
     Ok(std::fs::read_to_string(path).at(format_args!("cannot read {path}"))?.trim_start_matches('\u{feff}').into())
 }
 
-/// Asks for its password, if there is a terminal and the server wants one.
 pub fn endpoint(text: &str) -> Result<Endpoint> {
     let endpoint = Endpoint::parse(text)?;
-    endpoint.connection().map(Connection::ask_for_password).transpose()?;
+    endpoint.connection().map(Connection::prepare).transpose()?;
     Ok(endpoint)
 }
 
@@ -338,8 +344,7 @@ impl CopyArguments {
         target_files.delimiter = self.out_delimiter.or(target_files.delimiter);
         let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
         Ok(Flow {
-            reading,
-            target,
+            transformation: self.transformation.resolve()?,
             target_files,
             mode,
             keys: KeyFlags {
@@ -349,7 +354,7 @@ impl CopyArguments {
                 overwrite: self.overwrite.clone(),
                 valid_from: self.valid_from.clone(),
             },
-            changes: false,
+
             scope: self.scope.clone(),
             limit: self.limit,
             by_position: self.by_position,
@@ -359,9 +364,10 @@ impl CopyArguments {
             rejects: self.rejects.as_deref().map(Location::parse),
             max_rejects: self.max_rejects,
             jobs,
-            memory: self.memory.map_or(jobs.max(4) * (64 << 20), |bytes| bytes as usize),
+            memory: self.memory.map_or(Flow::usual_memory(jobs), |bytes| bytes as usize),
             dry_run: self.dry_run,
             resume: self.resume,
+            ..Flow::new(reading, target)
         })
     }
 }

@@ -72,7 +72,7 @@ impl Action {
             Action::List { json } => list(*json),
             Action::Test { connection } => {
                 let connection = Connection::require(connection)?;
-                connection.ask_for_password()?;
+                connection.prepare()?;
                 let started = Instant::now();
                 let version = connection.test()?;
                 Ok(line(&format!("{connection}: {version}, reached in {} ms", started.elapsed().as_millis())))

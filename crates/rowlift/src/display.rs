@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use indicatif::HumanCount;
-use rowlift_core::Error;
+use rowlift_core::{Changes, Error};
 use rowlift_files::{draw_table, printable};
 use rowlift_flow::{Inspection, Summary};
 
@@ -34,6 +34,20 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
     draw_table(&header.map(String::from), &rows.map(|row| row.map(Some).into()).collect::<Vec<_>>())
 }
 
+pub fn changes(Changes { inserted, updated, deleted, unchanged }: Changes) -> String {
+    let [inserted, updated, deleted, unchanged] = [inserted, updated, deleted, unchanged].map(HumanCount);
+    format!("{inserted} inserted, {updated} updated, {deleted} deleted, {unchanged} unchanged")
+}
+
+pub fn written(summary: &Summary, connection: &str) -> String {
+    let left_out: String = summary.left_out.iter().map(|what| line(&format!("Left out: {what}"))).collect();
+    let Changes { inserted, updated, deleted, .. } = summary.changes;
+    let documents =
+        if summary.tables.is_empty() { String::new() } else { format!(" for {}", counted(summary.read, "document")) };
+    let changed = counted(inserted + updated + deleted, "row");
+    left_out + &line(&format!("Changed {changed} in {connection}{documents} in {:.2} s.", summary.seconds))
+}
+
 pub fn summary(summary: &Summary) -> String {
     let mut text = String::new();
     let target = match &summary.tables[..] {
@@ -44,17 +58,22 @@ pub fn summary(summary: &Summary) -> String {
         }
     };
     text.extend(summary.left_out.iter().map(|what| line(&format!("Left out: {what}"))));
-    let verb = if summary.dry_run { "Would copy" } else { "Copied" };
-    let mut sentence = format!("{verb} {} to {target}", counted(summary.changes.inserted, "row"));
+    let Changes { inserted, deleted, .. } = summary.changes;
+    let mut sentence = match (summary.is_keyed, summary.dry_run) {
+        (false, false) => format!("Copied {} to {target}", counted(inserted, "row")),
+        (false, true) => format!("Would copy {} to {target}", counted(inserted, "row")),
+        (true, false) => format!("{target}: {}", changes(summary.changes)),
+        (true, true) => format!("{target} would have {}", changes(summary.changes)),
+    };
     if !summary.dry_run {
         sentence += &format!(" in {:.2} s", summary.seconds);
     }
-    if !summary.dry_run && summary.changes.inserted >= 10_000 {
-        sentence += &format!(" ({} rows/s)", HumanCount((summary.changes.inserted as f64 / summary.seconds) as u64));
+    if !summary.dry_run && summary.read >= 10_000 {
+        sentence += &format!(" ({} rows/s)", HumanCount((summary.read as f64 / summary.seconds) as u64));
     }
     for (count, verb, noun) in [
         (summary.resumed, "resumed after", "row"),
-        (summary.changes.deleted, "replaced", "old row"),
+        (if summary.is_keyed { 0 } else { deleted }, "replaced", "old row"),
         (summary.rejected, "rejected", "row"),
         (summary.repeated_headers, "skipped", "repeated header"),
         (summary.empty_rows, "skipped", "empty row"),

@@ -1,7 +1,9 @@
 mod arguments;
 mod connections;
 mod display;
+mod pipes;
 mod progress_bar;
+mod transform_arguments;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -18,10 +20,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
-    rowlift_databases::restart_with_driver_settings();
     // Standard output goes to another command, which must not take a failure for an empty input.
-    let writes_rows_to_stdout = std::env::args_os().nth(1).is_some_and(|word| word == "copy")
-        && std::env::args_os().skip(3).any(|word| word == "-");
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let writes_rows_to_stdout =
+        command == "query" || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"));
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(mistake) => {
@@ -31,10 +33,13 @@ fn main() -> ExitCode {
             mistake.exit()
         }
     };
-    let spoils_stdout = matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
+    let spoils_stdout = command == "query"
+        || matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
     prepare_process();
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
         Command::Copy(arguments) => copy(arguments),
+        Command::Query(query) => query.run(),
+        Command::Write(write) => write.run(),
         Command::Inspect(arguments) => inspect(arguments),
         Command::Connection(action) => print(&action.run()?),
     });

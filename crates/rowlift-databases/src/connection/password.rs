@@ -21,8 +21,16 @@ impl Connection {
         Ok(obtained.clone().or(self.option("password").map(String::from)))
     }
 
+    /// Does what must precede all work. It may start the process again, so nothing may have been read or written.
+    pub fn prepare(&self) -> Result<()> {
+        if self.address.to_lowercase().starts_with("snowflake:") {
+            crate::snowflake::restart_with_driver_settings();
+        }
+        self.ask_for_password()
+    }
+
     /// At a terminal, asks for the password if none is known and the server wants one.
-    pub fn ask_for_password(&self) -> Result<()> {
+    fn ask_for_password(&self) -> Result<()> {
         if self.is_embedded || !can_ask() || self.password()?.is_some() {
             return Ok(());
         }

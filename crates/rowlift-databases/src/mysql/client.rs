@@ -13,7 +13,7 @@ use mysql_common::proto::{MyDeserialize, MySerialize};
 use rowlift_core::{Error, ErrorKind, Result};
 
 use super::wire::Wire;
-use crate::session::{CONNECT_FIX, SPACE_FIX, TextRow, denied};
+use crate::session::{CONNECT_FIX, SPACE_FIX, TextRow, denied, of_row};
 use crate::{Connection, tls};
 
 const QUIT: u8 = 0x01;
@@ -23,6 +23,7 @@ const EXECUTE: u8 = 0x17;
 const CLOSE: u8 = 0x19;
 const MAX_PACKET: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
+const NO_CURSOR_ONE_RUN: [u8; 5] = [0, 1, 0, 0, 0];
 
 pub struct Client {
     pub wire: Wire,
@@ -309,10 +310,34 @@ impl Client {
         self.wire.start(CLOSE, &statement.to_le_bytes()).map(|()| columns)
     }
 
+    /// Runs a statement for each row, whose values `write` appends. Several are sent before the first answer is read,
+    /// but few enough for the answers to fit the socket's buffer meanwhile.
+    pub fn execute_each(&mut self, sql: &str, rows: usize, write: &dyn Fn(usize, &mut Vec<u8>)) -> Result<u64> {
+        const WINDOW: usize = 100;
+        let ((statement, columns), mut changed, mut packet) = (self.prepare(sql)?, 0, Vec::new());
+        if !columns.is_empty() {
+            return Err(Error::new("the statement gives rows").fix("read with rowlift query"));
+        }
+        for start in (0..rows).step_by(WINDOW) {
+            let window = start..rows.min(start + WINDOW);
+            for row in window.clone() {
+                packet.clear();
+                packet.extend(statement.to_le_bytes().into_iter().chain(NO_CURSOR_ONE_RUN));
+                write(row, &mut packet);
+                self.wire.start(EXECUTE, &packet)?;
+            }
+            let replies: Vec<_> = window.map(|row| self.reply().map_err(|error| of_row(error, row))).collect();
+            for reply in replies {
+                let Reply::Done(outcome) = reply? else { return Err(malformed()) };
+                changed += outcome.rows;
+            }
+        }
+        self.wire.start(CLOSE, &statement.to_le_bytes()).map(|()| changed)
+    }
+
     /// Starts a query whose rows come in the binary form, which unlike the text form does not round floats.
     pub fn stream(&mut self, sql: &str) -> Result<Vec<Column>> {
         let (statement, _) = self.prepare(sql)?;
-        const NO_CURSOR_ONE_RUN: [u8; 5] = [0, 1, 0, 0, 0];
         self.wire.start(EXECUTE, &[&statement.to_le_bytes()[..], &NO_CURSOR_ONE_RUN].concat())?;
         let Reply::Rows(columns) = self.reply()? else { return Err(Error::new("the statement gives no rows")) };
         self.streaming = Some(statement);

@@ -124,3 +124,38 @@ impl<'a> Encoder<'a> {
         rows.end
     }
 }
+
+/// Appends a row's values as a prepared statement takes them: which are NULL, their types, and the others.
+pub fn parameters<'b>(batch: &'b Batch, columns: &'b [Column]) -> impl Fn(usize, &mut Vec<u8>) + 'b {
+    use mysql_common::constants::ColumnType::{
+        MYSQL_TYPE_DOUBLE, MYSQL_TYPE_LONGLONG, MYSQL_TYPE_NEWDECIMAL, MYSQL_TYPE_VAR_STRING,
+    };
+    use mysql_common::io::BufMutExt;
+    let spellers: Vec<_> = batch
+        .columns
+        .iter()
+        .zip(columns)
+        .map(|(array, column)| Speller::new(array, &column.ty, Notation::BARE))
+        .collect();
+    move |row, out| {
+        let is_null = |speller: &Speller| u8::from(speller.cells.is_null(row));
+        out.extend(
+            spellers.chunks(8).map(|eight| eight.iter().rev().fold(0, |bits, speller| bits << 1 | is_null(speller))),
+        );
+        out.push(1);
+        out.extend(columns.iter().flat_map(|column| match column.ty {
+            Type::Boolean | Type::INT64 => [MYSQL_TYPE_LONGLONG as u8, 0],
+            Type::Float64 => [MYSQL_TYPE_DOUBLE as u8, 0],
+            Type::Numeric => [MYSQL_TYPE_NEWDECIMAL as u8, 0],
+            _ => [MYSQL_TYPE_VAR_STRING as u8, 0],
+        }));
+        for (speller, column) in spellers.iter().zip(columns).filter(|(speller, _)| !speller.cells.is_null(row)) {
+            match speller.cells.values {
+                Values::Boolean(values) => out.extend(i64::from(values.value(row)).to_le_bytes()),
+                Values::Int64(values) if column.ty == Type::INT64 => out.extend(values[row].to_le_bytes()),
+                Values::Float64(values) => out.extend(values[row].to_le_bytes()),
+                _ => out.put_lenenc_str(speller.to_text(row).unwrap_or_default().as_bytes()),
+            }
+        }
+    }
+}

@@ -150,6 +150,12 @@ impl Session for MySqlSession {
         self.client.query(sql)
     }
 
+    fn act_for_user(&mut self) -> Result<()> {
+        let mode =
+            "CONCAT_WS(',', NULLIF(REPLACE(@@global.sql_mode, 'NO_BACKSLASH_ESCAPES', ''), ''), 'STRICT_ALL_TABLES')";
+        self.execute(&format!("SET time_zone = @@global.time_zone, sql_mode = {mode}")).map(drop)
+    }
+
     fn ignore_interrupts(&mut self) {
         self.client.wire.patience.ignore_interrupts();
     }
@@ -182,6 +188,10 @@ impl Session for MySqlSession {
         }
         let outcome = self.client.end_file()?;
         self.refuse_warnings(outcome, 0)
+    }
+
+    fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64> {
+        self.client.execute_each(sql, batch.rows, &encode::parameters(batch, columns))
     }
 
     fn into_sources(

@@ -143,7 +143,7 @@ fn login_error(error: tokio_postgres::Error) -> Error {
     }
 }
 
-fn translate(error: tokio_postgres::Error) -> Error {
+pub fn translate(error: tokio_postgres::Error) -> Error {
     let Some(from_server) = error.as_db_error() else {
         let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
         let broken = error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());

@@ -7,6 +7,7 @@ mod encode;
 mod link;
 mod login;
 mod numeric;
+mod parameters;
 mod source;
 mod types;
 
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use rowlift_core::{Column, Error, ReadOptions, Result, Source};
+use rowlift_core::{Batch, Column, Error, ReadOptions, Result, Source};
 use tokio_postgres::CopyInSink;
 
 use self::dialect::Postgres;
@@ -83,6 +84,10 @@ impl Session for PostgresSession {
         self.link.query(sql)
     }
 
+    fn act_for_user(&mut self) -> Result<()> {
+        self.execute("RESET synchronous_commit").map(drop)
+    }
+
     fn ignore_interrupts(&mut self) {
         self.link.interruptible = false;
     }
@@ -118,6 +123,10 @@ impl Session for PostgresSession {
             }
             sink.as_mut().finish().await
         })
+    }
+
+    fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64> {
+        parameters::execute_each(&self.link, sql, columns, batch)
     }
 
     fn into_sources(

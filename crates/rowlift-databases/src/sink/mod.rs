@@ -57,6 +57,15 @@ pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<
     }))
 }
 
+/// A connection that breaks during a commit must not lead to another attempt.
+pub fn of_unknown_outcome(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Transient => Error::new(format!("{error}; it is unknown whether the rows were committed"))
+            .fix("look at the target before you run again"),
+        _ => error,
+    }
+}
+
 /// The fields drop in this order, so the sessions have let go of their locks when the leftovers are removed.
 struct DatabaseSink {
     /// It holds the lease and publishes.
@@ -233,11 +242,7 @@ impl DatabaseSink {
     fn decisive(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         interrupt::check()?;
         self.session.ignore_interrupts();
-        step(self).map_err(|error| match error.kind() {
-            ErrorKind::Transient => Error::new(format!("{error}; it is unknown whether the rows were committed"))
-                .fix("look at the target before you run again"),
-            _ => error,
-        })
+        step(self).map_err(of_unknown_outcome)
     }
 
     fn commit(&mut self) -> Result<()> {

@@ -440,8 +440,8 @@ impl Planner<'_> {
             }
             None => !traits.parallel_loads && traits.transactional_ddl,
         };
-        let is_slow =
-            traits.stages_large_loads && options.large && options.jobs.min(self.connection.max_connections) > 1;
+        let is_slow = ((traits.stages_large_loads && options.large) || options.spreads)
+            && options.jobs.min(self.connection.max_connections) > 1;
         let locks_too_long = traits.locks_outlive_clients && options.mode == Mode::Replace;
         if !schedule.tangled
             && !options.resume

@@ -23,7 +23,7 @@ fn missing_setting() -> Option<&'static str> {
     SETTINGS.into_iter().find(|name| std::env::var_os(name).is_none_or(|value| value != "true"))
 }
 
-/// Puts the Snowflake driver's settings into the environment. A program must call this before it does anything else.
+/// Puts the Snowflake driver's settings into the environment.
 ///
 /// On Unix a Go library sees only the environment that its process started with, so the process starts again.
 pub fn restart_with_driver_settings() {

@@ -10,15 +10,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowlift_core::{Column, Error, ErrorKind, ReadOptions, Result, Source, interrupt};
-use rusqlite::types::ValueRef;
+use rowlift_core::values::time::Notation;
+use rowlift_core::values::{Speller, Values};
+use rowlift_core::{Batch, Column, Error, ErrorKind, ReadOptions, Result, Source, interrupt};
+use rusqlite::types::{Value, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ffi};
 
 use self::dialect::Sqlite;
 use self::insert::Inserter;
 use crate::catalog::{cells, parse_default};
 use crate::dialect::Dialect;
-use crate::session::{BulkLoad, Purpose, Relation, Rows, SPACE_FIX, Session, TextRow};
+use crate::session::{BulkLoad, Purpose, Relation, Rows, SPACE_FIX, Session, TextRow, of_row};
 use crate::{Connection, SourceOptions};
 
 const ENGINE: &str = "sqlite";
@@ -149,6 +151,10 @@ impl Session for SqliteSession {
         rows.and_then(Iterator::collect).map_err(translate)
     }
 
+    fn act_for_user(&mut self) -> Result<()> {
+        self.execute("PRAGMA foreign_keys = ON").map(drop)
+    }
+
     fn ignore_interrupts(&mut self) {
         self.database.progress_handler(0, None::<fn() -> bool>).ok();
     }
@@ -196,6 +202,26 @@ impl Session for SqliteSession {
     fn flush(&mut self) -> Result<u64> {
         self.inserter = None;
         Ok(std::mem::take(&mut self.inserted))
+    }
+
+    fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64> {
+        let (mut statement, mut changed) = (self.database.prepare(sql).map_err(translate)?, 0);
+        let spellers =
+            batch.columns.iter().zip(columns).map(|(array, column)| Speller::new(array, &column.ty, Notation::SQL));
+        let spellers: Vec<_> = spellers.collect();
+        for row in 0..batch.rows {
+            let value = |speller: &Speller| match speller.cells.values {
+                _ if speller.cells.is_null(row) => Value::Null,
+                Values::Boolean(values) => Value::Integer(values.value(row).into()),
+                Values::Int64(values) => Value::Integer(values[row]),
+                Values::Float64(values) => Value::Real(values[row]),
+                _ => Value::Text(speller.to_text(row).unwrap_or_default()),
+            };
+            changed += statement
+                .execute(rusqlite::params_from_iter(spellers.iter().map(value)))
+                .map_err(|error| of_row(translate(error), row))?;
+        }
+        Ok(changed as u64)
     }
 
     fn into_sources(

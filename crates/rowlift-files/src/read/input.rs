@@ -2,8 +2,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rowlift_core::{At, Error, Part, Result, Version};
 
@@ -60,7 +60,9 @@ impl Input {
     }
 
     pub fn stdin(stated: Option<FileKind>) -> Result<Input> {
-        Self::stream("stdin".into(), Spool::of_stream(|| Ok(io::stdin()))?, stated)
+        // A flow that starts again opens it a second time.
+        static SPOOL: OnceLock<Result<Arc<Spool>>> = OnceLock::new();
+        Self::stream("stdin".into(), SPOOL.get_or_init(|| Spool::of_stream(|| Ok(io::stdin()))).clone()?, stated)
     }
 
     fn stream(label: String, spool: Arc<Spool>, kind: Option<FileKind>) -> Result<Input> {

@@ -44,16 +44,16 @@ pub struct Input {
 }
 
 impl Sql {
-    /// The result for a source, which is called `src`, with its columns then chosen by `shape`.
-    pub fn over(self, mut source: Box<dyn Source>, others: Vec<Input>, shape: &Shape) -> Result<Box<dyn Source>> {
+    /// The result for a source, which is called `src`.
+    pub fn over(self, mut source: Box<dyn Source>, others: Vec<Input>) -> Result<Box<dyn Source>> {
         if others.is_empty() && self.looks_row_wise() {
             // A column may first appear late in the input.
             let is_row_wise = Program::suits(&self, &mut *source)
                 .or_else(|_| source.survey().and_then(|()| Program::suits(&self, &mut *source)))?;
             if is_row_wise {
-                return RowWise::open(source, Some(self), shape.clone());
+                return RowWise::open(source, Some(self), Shape::default());
             }
         }
-        shape.over(whole::Whole::open(self, source, others)?)
+        whole::Whole::open(self, source, others)
     }
 }

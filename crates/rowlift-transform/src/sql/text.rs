@@ -52,13 +52,19 @@ impl Sql {
         Self::checked("--sql", text.into(), 0, options)
     }
 
-    pub fn with_condition(condition: &str, options: &SqlOptions) -> Result<Sql> {
-        Self::checked("--where", format!("SELECT * FROM {SOURCE} WHERE (\n{condition}\n)"), 1, options)
-    }
-
-    /// For a `--select` that has more than names.
-    pub fn with_columns(list: &str, options: &SqlOptions) -> Result<Sql> {
-        Self::checked("--select", format!("SELECT\n{list}\nFROM {SOURCE}"), 1, options)
+    /// The query for a `--select` that has more than names, and for `--where`.
+    pub fn of_shorthands(list: Option<&str>, condition: Option<&str>, options: &SqlOptions) -> Result<Option<Sql>> {
+        let chosen = format!("SELECT\n{}\nFROM {SOURCE}", list.unwrap_or("*"));
+        Ok(Some(match (list, condition) {
+            (None, None) => return Ok(None),
+            (Some(_), None) => Self::checked("--select", chosen, 1, options)?,
+            (None, Some(condition)) => {
+                Self::checked("--where", format!("SELECT * FROM {SOURCE} WHERE (\n{condition}\n)"), 1, options)?
+            }
+            (Some(_), Some(condition)) => {
+                Self::checked("--select and --where", format!("{chosen} WHERE (\n{condition}\n)"), 1, options)?
+            }
+        }))
     }
 
     fn checked(flag: &'static str, text: String, added_lines: u64, options: &SqlOptions) -> Result<Sql> {

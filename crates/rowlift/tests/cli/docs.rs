@@ -49,7 +49,8 @@ fn the_command_reference_is_current() {
     let intro = "# Commands\n\nThis page is the program's own help, written by `cargo xtask docs`.\n";
     assert_current(
         "commands.md",
-        &(intro.to_string() + &["copy", "inspect", "connection", "connection add"].map(section).concat()),
+        &(intro.to_string()
+            + &["copy", "query", "write", "inspect", "connection", "connection add"].map(section).concat()),
     );
 }
 

@@ -1,0 +1,138 @@
+//! The statement of `rowlift write`: run once, run for each row, or recognised as a plain `INSERT`.
+
+mod sink;
+
+use rowlift_core::{At, Changes, Result, TableName, names};
+
+use crate::Connection;
+use crate::catalog::{self, Kind};
+use crate::dialect::Dialect;
+use crate::session::{Purpose, Session};
+use crate::statement::{Piece, pieces, with_values, without_terminator};
+
+#[derive(Clone, Debug)]
+pub struct UserStatement {
+    /// With the database's own placeholders.
+    sql: String,
+    /// The path for each, as in `a.b`.
+    pub fields: Vec<String>,
+    /// What a plain `INSERT` into an existing table writes: the table, and a column for each field.
+    pub insert: Option<(TableName, Vec<String>)>,
+    /// The first word, which tells what the changed rows count as.
+    verb: String,
+    pub commit_every: Option<u64>,
+    pub connections: usize,
+}
+
+impl UserStatement {
+    /// `values` are for the statement's `?`.
+    pub fn new(connection: &Connection, sql: &str, values: &[String]) -> Result<Self> {
+        let mut session = connection.open(Purpose::Plan)?;
+        let dialect = session.dialect();
+        let filled = with_values(without_terminator(sql, dialect.lexicon()), values, &*dialect)?;
+        let (mut sql, mut fields, mut words) = (String::new(), Vec::new(), Vec::new());
+        for (piece, text) in pieces(&filled, dialect.lexicon()) {
+            match piece {
+                Piece::Field(path) => {
+                    fields.push(path.to_string());
+                    sql += &dialect.placeholder(fields.len());
+                }
+                _ => sql += text,
+            }
+            words.extend((!matches!(piece, Piece::Blank(_))).then_some(piece));
+        }
+        let insert = plain_insert(&*dialect, &words)
+            .map(|(table, columns)| in_catalog(&mut *session, table, columns, fields.len()));
+        let verb = if let Some(Piece::Word(word)) = words.first() { word.to_lowercase() } else { String::new() };
+        Ok(Self {
+            sql,
+            fields,
+            insert: insert.transpose().at(connection)?.flatten(),
+            verb,
+            commit_every: None,
+            connections: 1,
+        })
+    }
+
+    fn counted(&self, rows: u64) -> Changes {
+        match self.verb.as_str() {
+            "insert" => Changes { inserted: rows, ..Changes::default() },
+            "delete" => Changes { deleted: rows, ..Changes::default() },
+            _ => Changes { updated: rows, ..Changes::default() },
+        }
+    }
+
+    /// Runs it once. Several statements with `;` between them are one transaction, as far as DDL allows.
+    pub fn run_once(&self, connection: &Connection) -> Result<Changes> {
+        let mut session = connection.open(Purpose::Write)?;
+        let all: Vec<_> = pieces(&self.sql, session.dialect().lexicon()).collect();
+        // The body of a trigger or procedure has semicolons of its own.
+        let has_body =
+            all.iter().any(|(piece, _)| matches!(piece, Piece::Word(word) if word.eq_ignore_ascii_case("begin")));
+        let each = all.split(|(piece, _)| *piece == Piece::Sign(";") && !has_body);
+        let each = each.filter(|pieces| pieces.iter().any(|(piece, _)| !matches!(piece, Piece::Blank(_))));
+        let statements: Vec<String> = each.map(|pieces| pieces.iter().map(|(_, text)| *text).collect()).collect();
+        let mut run = || {
+            session.act_for_user()?;
+            // Some statements cannot run inside a transaction.
+            if let [only] = &statements[..] {
+                return session.execute(only);
+            }
+            session.begin(None)?;
+            let changed = statements.iter().map(|statement| session.execute(statement)).sum::<Result<u64>>()?;
+            session.commit().map(|()| changed)
+        };
+        Ok(self.counted(run().at(connection)?))
+    }
+}
+
+/// The names in `INSERT INTO t (a, b) VALUES ($.a, $.b)`, if the statement is no more than that.
+fn plain_insert(dialect: &dyn Dialect, words: &[Piece]) -> Option<(TableName, Vec<String>)> {
+    let is = |piece: &Piece, keyword: &str| matches!(piece, Piece::Word(word) if word.eq_ignore_ascii_case(keyword));
+    let name = |piece: &Piece| match *piece {
+        Piece::Word(word) if dialect.traits().upper_case => Some(word.to_uppercase()),
+        Piece::Word(word) if dialect.traits().case_blind_columns => Some(word.into()),
+        Piece::Word(word) => Some(word.to_ascii_lowercase()),
+        Piece::Quoted(text) => {
+            text.get(1..text.len() - 1).filter(|inner| !inner.contains(['"', '`', '\''])).map(String::from)
+        }
+        _ => None,
+    };
+    fn listed<T>(pieces: &[Piece], item: impl Fn(&Piece) -> Option<T>) -> Option<Vec<T>> {
+        let [Piece::Sign("("), inside @ .., Piece::Sign(")")] = pieces else { return None };
+        inside
+            .split(|piece| *piece == Piece::Sign(","))
+            .map(|one| if let [one] = one { item(one) } else { None })
+            .collect()
+    }
+    let (head, values) = words.split_at(words.iter().position(|piece| is(piece, "values"))?);
+    listed(&values[1..], |piece| matches!(piece, Piece::Field(_)).then_some(()))?;
+    let (table, columns) = match head {
+        [insert, into, ..] if !is(insert, "insert") || !is(into, "into") => return None,
+        [_, _, schema, Piece::Sign("."), table, rest @ ..] => {
+            (TableName { schema: Some(name(schema)?), name: name(table)? }, rest)
+        }
+        [_, _, table, rest @ ..] => (TableName::new(name(table)?), rest),
+        _ => return None,
+    };
+    Some((table, if columns.is_empty() { Vec::new() } else { listed(columns, name)? }))
+}
+
+/// The table's own names, if it is an ordinary table that has those columns. In any other case the server decides.
+fn in_catalog(
+    session: &mut dyn Session,
+    table: TableName,
+    columns: Vec<String>,
+    count: usize,
+) -> Result<Option<(TableName, Vec<String>)>> {
+    let schema = catalog::schema_of(session, Some(&table))?;
+    let mut relations = catalog::relations(session, &schema)?;
+    relations.retain(|(name, kind)| *name == table.name && *kind == Kind::Table);
+    let Some(found) = catalog::describe(session, &schema, &relations)?.pop() else { return Ok(None) };
+    let own = found.table.column_names();
+    let chosen = if columns.is_empty() { (0..own.len()).map(Some).collect() } else { names::pair(&columns, &own) };
+    let is_writable = |position: &usize| !found.table.columns[*position].generated;
+    let chosen: Option<Vec<String>> =
+        chosen.into_iter().map(|position| Some(own[position.filter(is_writable)?].clone())).collect();
+    Ok(chosen.filter(|chosen| chosen.len() == count).map(|chosen| (found.table.name, chosen)))
+}

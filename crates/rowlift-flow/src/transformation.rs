@@ -1,0 +1,78 @@
+//! What happens to the rows between reading and writing.
+
+use std::sync::Arc;
+
+use rowlift_core::{Error, ReadOptions, Result, Source};
+use rowlift_transform::{Field, Input, Shape, Sql, SqlOptions, with_fields};
+
+use crate::sources::Sources;
+use crate::{Endpoint, Flow, Reading};
+
+/// The steps come in the order of these fields.
+#[derive(Clone, Debug, Default)]
+pub struct Transformation {
+    pub sql: Option<String>,
+    /// More tables for the SQL, each with its name.
+    pub with: Vec<(String, Endpoint)>,
+    pub condition: Option<String>,
+    /// Names, or a list of expressions.
+    pub select: Vec<String>,
+    pub drop: Vec<String>,
+    pub rename: Vec<(String, String)>,
+    /// What `rowlift write` takes from each document.
+    pub fields: Vec<Field>,
+}
+
+impl Transformation {
+    /// Whether the result may have fewer rows than the source, so that a limit on it is none on the source.
+    pub(crate) fn may_filter(&self) -> bool {
+        self.sql.is_some() || self.condition.is_some() || !self.select.is_empty()
+    }
+
+    pub(crate) fn apply(&self, sources: &mut Sources, flow: &Flow, read: &ReadOptions) -> Result<()> {
+        if !self.with.is_empty() && (self.sql.is_none() || sources.many) {
+            return Err(
+                Error::new("--with adds a table to the --sql of one source").fix("add --sql, and name one source")
+            );
+        }
+        let reading = flow.reading.clone();
+        // What the engine counts is about half of what it takes, and the target needs its share.
+        let (jobs, memory, set_aside) = (flow.jobs, flow.memory / 3, flow.rejects.is_some());
+        let options =
+            SqlOptions { jobs, memory, set_aside, stated: Arc::new(move |table| reading.stated_columns(table)) };
+        let transform = |source| self.apply_to(source, &options, &flow.reading, read);
+        sources.all = std::mem::take(&mut sources.all).into_iter().map(transform).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn apply_to(
+        &self,
+        mut source: Box<dyn Source>,
+        options: &SqlOptions,
+        reading: &Reading,
+        read: &ReadOptions,
+    ) -> Result<Box<dyn Source>> {
+        if let Some(text) = &self.sql {
+            let sql = Sql::new(text, options)?;
+            let open = |(name, endpoint): &(String, Endpoint)| {
+                Ok(Input { name: name.clone(), source: reading.open_other(endpoint, read)? })
+            };
+            source = sql.over(source, self.with.iter().map(open).collect::<Result<_>>()?)?;
+        }
+        // A later step sees the types that the first has made.
+        let later = SqlOptions { stated: Arc::new(|table| vec![None; table.columns.len()]), ..options.clone() };
+        let options = if self.sql.is_some() { &later } else { options };
+        let names: Vec<String> =
+            self.select.iter().flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect();
+        let own = source.table().column_names();
+        let is_name =
+            |name: &String| own.contains(name) || name.chars().all(|c| c.is_alphanumeric() || "_*".contains(c));
+        let list = (!names.iter().all(is_name)).then(|| self.select.join(", "));
+        if let Some(sql) = Sql::of_shorthands(list.as_deref(), self.condition.as_deref(), options)? {
+            source = sql.over(source, Vec::new())?;
+        }
+        let select = if list.is_some() { Vec::new() } else { names };
+        source = Shape { select, drop: self.drop.clone(), rename: self.rename.clone() }.over(source)?;
+        Ok(if self.fields.is_empty() { source } else { with_fields(source, self.fields.clone()) })
+    }
+}
