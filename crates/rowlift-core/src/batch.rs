@@ -92,6 +92,27 @@ impl Batch {
         (0..self.rows).map(|row| spellers.iter().map(|speller| speller.to_text(row)).collect()).collect()
     }
 
+    /// Like `select`, and it keeps all that is known about those rows. The others count as filtered.
+    pub fn retain(self, rows: &[usize]) -> Result<Batch> {
+        let moved = |misfit: Misfit| Some(Misfit { row: rows.binary_search(&misfit.row).ok()?, ..misfit });
+        let copy = |copy: &Option<ArrayRef>| {
+            let alone = copy.clone().map(|copy| Batch::new(vec![copy], self.rows, Places::default()).select(rows));
+            Ok(alone.transpose()?.and_then(|mut alone| alone.columns.pop()))
+        };
+        let kept =
+            Batch { typed_copies: self.typed_copies.iter().map(copy).collect::<Result<_>>()?, ..self.select(rows)? };
+        Ok(Batch {
+            misfits: self.misfits.into_iter().filter_map(moved).collect(),
+            skipped: Skipped { filtered: self.skipped.filtered + (self.rows - rows.len()) as u64, ..self.skipped },
+            raw: self.raw.map(|RawRows { text, spans }| RawRows {
+                text,
+                spans: rows.iter().map(|&row| spans[row].clone()).collect(),
+            }),
+            dropped: self.dropped,
+            ..kept
+        })
+    }
+
     /// The given rows, which are in rising order.
     pub fn select(&self, rows: &[usize]) -> Result<Batch> {
         let mut mask = vec![false; self.rows];

@@ -26,10 +26,10 @@ pub use fault::Fault;
 pub use in_order::InOrder;
 pub use schema::{Column, DefaultValue, ForeignKey, Index, Limits, Native, Table, TableName, arrow_schema};
 pub use sink::{
-    Changes, Checkpoint, Keying, Load, Mode, Plan, PlannedLoad, Receipt, Refusal, Sink, SinkTraits, Stage, StageWriter,
-    VERSION_COLUMNS, WriteOptions,
+    Changes, Checkpoint, Keying, Load, Mode, Plan, PlannedLoad, Position, Receipt, Refusal, Sink, SinkTraits, Stage,
+    StageWriter, VERSION_COLUMNS, WriteOptions,
 };
 pub use source::{
-    Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Test, Use, Version, Wishes, stable_hash,
+    Chunk, Chunks, Delivery, NativeRows, Part, ReadOptions, Source, Test, Use, Version, Wishes, mapped, stable_hash,
 };
 pub use types::Type;

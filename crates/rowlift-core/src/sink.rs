@@ -29,6 +29,18 @@ impl Mode {
         )
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Create => "create",
+            Mode::Append => "append",
+            Mode::Replace => "replace",
+            Mode::New => "new",
+            Mode::Upsert => "upsert",
+            Mode::Mirror => "mirror",
+            Mode::History => "history",
+        }
+    }
+
     pub fn is_keyed(self) -> bool {
         matches!(self, Mode::New | Mode::Upsert | Mode::Mirror | Mode::History)
     }
@@ -77,6 +89,8 @@ pub struct WriteOptions {
     pub spreads: bool,
     /// The source is not all there is, so a key's absence means nothing.
     pub partial: bool,
+    /// A [`Position`] will be stored.
+    pub stores_position: bool,
     /// The rows are changes, some of them deletes. Of several for one key, the last counts.
     pub changes: bool,
     /// SQL that confines deletion by absence to the target's rows that it matches.
@@ -113,6 +127,12 @@ pub trait Sink: Send {
     /// Starts on the load at this position of `plan`'s argument.
     fn stage(&mut self, load: usize) -> Result<Box<dyn Stage + '_>>;
 
+    /// Stores a position along with the rows, if the sink has a place for it, and tells whether it has. It comes
+    /// before `apply`.
+    fn store(&mut self, _position: &Position) -> bool {
+        false
+    }
+
     /// Does all that can still fail for a row's sake, with one receipt for each load in the order of staging, and
     /// tells what each will change. Under [`WriteOptions::set_aside`], `refused` gets the rows that do not go in.
     fn apply(&mut self, receipts: &[Receipt], _refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Vec<Changes>> {
@@ -121,6 +141,18 @@ pub trait Sink: Send {
 
     /// Makes the changes visible.
     fn publish(&mut self, receipts: Vec<Receipt>) -> Result<()>;
+}
+
+/// A flow's position, which commits with its rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// At most 64 ASCII characters, as are the names of the items.
+    pub flow: String,
+    /// How many runs have stored it. Of two that went on from the same count, only one commits.
+    pub epoch: u64,
+    pub state: String,
+    /// What the flow has finished, such as files, each with a text. Storing adds to those that are there.
+    pub items: Vec<(String, String)>,
 }
 
 /// What a load does to its target, in rows.

@@ -77,6 +77,27 @@ pub trait Chunk: Send {
     }
 }
 
+/// Chunks whose batches pass through `change` when they are decoded.
+pub fn mapped<'s, S: Sync>(
+    chunks: Chunks<'s, Box<dyn Chunk + 's>>,
+    subject: &'s S,
+    change: fn(&S, Batch) -> Result<Batch>,
+) -> Chunks<'s, Box<dyn Chunk + 's>> {
+    struct Mapped<'s, S>(Box<dyn Chunk + 's>, &'s S, fn(&S, Batch) -> Result<Batch>);
+
+    impl<S: Sync> Chunk for Mapped<'_, S> {
+        fn weight(&self) -> u64 {
+            self.0.weight()
+        }
+
+        fn decode(self: Box<Self>) -> Result<Batch> {
+            (self.2)(self.1, self.0.decode()?)
+        }
+    }
+
+    Box::new(chunks.map(move |chunk| Ok(Box::new(Mapped(chunk?, subject, change)) as _)))
+}
+
 /// Rows in the format that [`Source::accept_native`] agreed to.
 pub struct NativeRows {
     pub bytes: Bytes,
@@ -179,6 +200,7 @@ pub enum Test {
     Compare(&'static str, String),
     OneOf(Vec<String>),
     IsNull(bool),
+    NullOrAtLeast(String),
 }
 
 impl Wishes {

@@ -10,6 +10,7 @@ mod hana;
 mod mysql;
 mod patience;
 mod postgres;
+mod progress;
 mod pushdown;
 mod session;
 mod sink;
@@ -22,6 +23,7 @@ mod tab_separated;
 mod user_statement;
 
 pub use connection::{Connection, Entry, Saved, import_yertl};
+pub use progress::StoredProgress;
 pub use sink::open_sink;
 
 pub use source::{Selection, SourceOptions, list_tables, open_sources};

@@ -84,6 +84,8 @@ fn condition(dialect: &dyn Dialect, column: &Column, name: &str, test: &Test) ->
             Some(format!("{name} IS {}NULL", if *is_null { "" } else { "NOT " }))
         }
         Test::Compare(operator, value) if is_ordered => Some(format!("{name} {operator} {}", constant(value)?)),
+        Test::NullOrAtLeast(value) if is_ordered && !column.nullable => Some(format!("{name} >= {}", constant(value)?)),
+        Test::NullOrAtLeast(value) if is_ordered => Some(format!("({name} >= {} OR {name} IS NULL)", constant(value)?)),
         Test::OneOf(values) if is_ordered || (TEXTS.contains(&family) && column.ty == Type::Text) => {
             Some(format!("{name} IN ({})", values.iter().map(constant).collect::<Option<Vec<_>>>()?.join(", ")))
         }

@@ -15,6 +15,7 @@ mod yaml;
 
 pub use columnar::{into_storage, to_json, type_of};
 pub use format::{FileKind, Format};
+pub use manifest::NAME as MANIFEST;
 pub use options::{FileOptions, Location, Verdict};
 pub use read::{open_each, open_source};
 pub use table_display::{draw_table, printable};

@@ -9,6 +9,7 @@ use crate::report::ColumnSummary;
 use crate::resume::Pieces;
 use crate::shelf::Shelf;
 use crate::sources::Sources;
+use crate::tracking::Tracker;
 use crate::transfer::{Channel, Counts, Transfer};
 use crate::{Flow, Progress, Summary, TableSummary};
 
@@ -68,7 +69,8 @@ impl Attempt<'_> {
         if flow.reads_database() {
             sources.all.clear();
         }
-        let changes = if flow.dry_run {
+        let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink));
+        let changes = if flow.only_reads() {
             receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect()
         } else {
             sink.apply(&receipts, &mut |refusal| {
@@ -83,7 +85,8 @@ impl Attempt<'_> {
         let rejects_receipt = rejects.map(Rejects::finish).transpose()?;
         if !flow.dry_run {
             rejects_file.zip(rejects_receipt).map(|(file, receipt)| file.publish(receipt)).transpose()?;
-            sink.publish(receipts)?;
+            Tracker::publish_beside(&flow.target, position, || sink.publish(receipts))?;
+            sources.tracker.iter().for_each(|tracker| tracker.note_run(flow, &summary));
             Shelf::clear(flow);
         }
         Ok(summary)
@@ -91,7 +94,7 @@ impl Attempt<'_> {
 
     fn stage(&self, mut leg: Leg, sink: &mut dyn Sink) -> Result<(Receipt, Counts)> {
         let (traits, load) = (sink.traits(), leg.planned.load);
-        if self.flow.dry_run {
+        if self.flow.only_reads() {
             return self.transfer(&mut leg, None, None, false);
         }
         if traits.resumable {

@@ -9,8 +9,10 @@ use rowlift_files::{FileOptions, Location};
 
 use crate::attempt::Attempt;
 
+use crate::delta::Delta;
 use crate::sources::Sources;
-use crate::{Endpoint, KeyFlags, Progress, Reading, Summary, Transformation};
+use crate::tracking::Tracker;
+use crate::{Endpoint, KeyFlags, Progress, Reading, Summary, Tracking, Transformation};
 
 /// Sources, a target and a mode.
 #[derive(Clone, Debug)]
@@ -26,6 +28,7 @@ pub struct Flow {
     /// The source is a delta, whose column `_op` says what each row stands for.
     pub changes: bool,
     pub scope: Option<String>,
+    pub tracking: Tracking,
     /// The most rows to take from each table.
     pub limit: Option<u64>,
     pub by_position: bool,
@@ -95,7 +98,7 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
             _ => return Err(error),
         }
         // Files are kept, since standard input cannot be opened twice.
-        sources.take_if(|_| flow.reads_database());
+        sources.take_if(|_| flow.reads_database() || flow.tracking.is_on());
     }
 }
 
@@ -122,6 +125,7 @@ impl Flow {
             keys: KeyFlags::default(),
             changes: false,
             scope: None,
+            tracking: Tracking::default(),
             limit: None,
             by_position: false,
             add_columns: false,
@@ -164,11 +168,34 @@ impl Flow {
         Ok(())
     }
 
+    /// The flag that makes the source only a part of what there is.
+    fn partial_because(&self) -> Option<&'static str> {
+        let Tracking { cursor, skips_loaded, .. } = &self.tracking;
+        let flags = [
+            ("--limit", self.limit.is_some()),
+            ("--changes", self.changes),
+            ("--cursor", cursor.is_some()),
+            ("--skip-loaded", *skips_loaded),
+        ];
+        flags.into_iter().find_map(|(flag, is_set)| is_set.then_some(flag))
+    }
+
+    /// A dry run stages its rows only where the target must be asked what they would change.
+    pub(crate) fn only_reads(&self) -> bool {
+        self.dry_run && !self.mode.is_keyed()
+    }
+
     fn check_mode(&self) -> Result<()> {
         let (mode, KeyFlags { key, ignore, track, overwrite, valid_from }) = (self.mode, &self.keys);
-        if self.limit.is_some() && matches!(mode, Mode::Replace | Mode::Mirror) {
-            return Err(Error::new("this mode deletes what the source lacks, and --limit reads only some of it")
-                .fix("leave out --limit, or use --mode upsert"));
+        if let Some(flag) = self.partial_because().filter(|_| matches!(mode, Mode::Replace | Mode::Mirror)) {
+            return Err(Error::new(format!(
+                "--mode {} deletes what the source lacks, and with {flag} that is not known",
+                mode.name()
+            ))
+            .fix(format!("leave out {flag}, or use --mode upsert")));
+        }
+        if self.limit.is_some() && self.tracking.is_on() && !self.dry_run {
+            return Err(Error::new("with --limit, the position would pass rows that were not read").fix("leave it out"));
         }
         let misplaced = [
             (
@@ -240,7 +267,15 @@ impl Flow {
             {
                 Err(Error::new("the target needs a table's name").fix("add it, as in #report"))
             }
-            _ => self.transformation.apply(&mut sources, self, &read).map(|()| sources),
+            _ => {
+                sources.tracker = self.tracking.is_on().then(|| Tracker::start(self, &mut sources.all)).transpose()?;
+                self.transformation.apply(&mut sources, self, &read)?;
+                if self.changes {
+                    sources.all =
+                        sources.all.into_iter().map(|source| Delta::over(source, self.mode)).collect::<Result<_>>()?;
+                }
+                Ok(sources)
+            }
         }
     }
 
@@ -270,10 +305,15 @@ impl Flow {
                     .collect::<Vec<_>>()
                     .join("\n"),
             ),
-            resume: self.resume && !self.dry_run && self.limit.is_none() && !self.changes,
+            resume: self.resume
+                && !self.dry_run
+                && self.limit.is_none()
+                && !self.changes
+                && self.tracking.cursor.is_none(),
             large: false,
             spreads: self.spreads,
-            partial: self.changes || self.limit.is_some(),
+            partial: self.partial_because().is_some(),
+            stores_position: self.tracking.is_on(),
             changes: self.changes,
             scope: self.scope.clone(),
             source_may_need_target: self.inputs().any(may_need_target),

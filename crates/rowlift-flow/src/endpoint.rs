@@ -47,18 +47,24 @@ impl Endpoint {
 
     /// Text that is the same in every run for this endpoint, and holds no secret.
     pub(crate) fn identity(&self) -> String {
-        match self {
+        self.spelled(Connection::identity)
+    }
+
+    /// Text that leads here again from any folder, once the password is known.
+    pub(crate) fn without_secrets(&self) -> String {
+        self.spelled(Connection::without_secrets)
+    }
+
+    fn spelled(&self, spell: fn(&Connection) -> String) -> String {
+        let (place, part) = match self {
             Endpoint::Files(Location { path, sheet }) => {
-                format!(
-                    "{}#{}",
-                    std::path::absolute(path).unwrap_or_default().display(),
-                    sheet.as_deref().unwrap_or_default()
-                )
+                (std::path::absolute(path).unwrap_or_default().display().to_string(), sheet.clone())
             }
             Endpoint::Database { connection, table, .. } => {
-                format!("{connection}#{}", table.clone().unwrap_or_default())
+                (spell(connection), table.as_ref().map(TableName::to_string))
             }
-        }
+        };
+        part.map_or(place.clone(), |part| format!("{place}#{part}"))
     }
 
     /// Whether it has a place for each of many tables.

@@ -26,6 +26,21 @@ pub fn columns_of(table: &Table, flag: &str, wanted: &[String]) -> Result<Vec<St
 }
 
 impl KeyFlags {
+    /// Each flag that is set, in a spelling that stays the same in later versions.
+    pub(crate) fn stated(&self) -> Vec<String> {
+        let all = [
+            ("key", &self.key[..]),
+            ("ignore", &self.ignore),
+            ("track", &self.track),
+            ("overwrite", &self.overwrite),
+            ("valid-from", self.valid_from.as_slice()),
+        ];
+        all.iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(flag, names)| format!("{flag} {}", names.join(",").to_lowercase()))
+            .collect()
+    }
+
     /// `table` is the source's under the target's names.
     pub(crate) fn resolve(&self, mode: Mode, table: &Table, existing: Option<&Table>) -> Result<Keying> {
         let mut theirs = existing.map(|existing| existing.primary_key.clone()).unwrap_or_default();

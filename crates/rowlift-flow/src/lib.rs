@@ -2,6 +2,7 @@
 
 mod attempt;
 mod copy;
+mod delta;
 mod endpoint;
 mod inspect;
 mod keys;
@@ -13,6 +14,7 @@ mod report;
 mod resume;
 mod shelf;
 mod sources;
+mod tracking;
 mod transfer;
 mod transformation;
 mod write;
@@ -23,5 +25,6 @@ pub use inspect::{Inspection, inspect};
 pub use keys::KeyFlags;
 pub use report::{Progress, Summary, TableSummary};
 pub use sources::Reading;
+pub use tracking::{FlowStatus, Lookback, Tracking, reset, status};
 pub use transformation::Transformation;
 pub use write::write;

@@ -3,6 +3,7 @@ use rowlift_databases::{Selection, SourceOptions};
 use rowlift_files::FileOptions;
 
 use crate::Endpoint;
+use crate::tracking::Tracker;
 
 /// What to read, and how.
 #[derive(Clone, Debug, Default)]
@@ -26,12 +27,13 @@ pub struct Sources {
     pub passed_over: Vec<String>,
     /// The columns that were read, before any transformation.
     pub own_columns: Vec<String>,
+    pub tracker: Option<Tracker>,
 }
 
 impl Sources {
     fn new(all: Vec<Box<dyn Source>>, many: bool, passed_over: Vec<String>) -> Self {
         let own_columns = all.iter().flat_map(|source| source.table().column_names()).collect();
-        Self { all, many, passed_over, own_columns }
+        Self { all, many, passed_over, own_columns, tracker: None }
     }
 
     /// In bytes for files, and in rows for tables.

@@ -29,6 +29,24 @@ impl Transformation {
         self.sql.is_some() || self.condition.is_some() || !self.select.is_empty()
     }
 
+    /// Each step that is set, in a spelling that stays the same in later versions.
+    pub(crate) fn stated(&self) -> Vec<String> {
+        let with = self.with.iter().map(|(name, endpoint)| format!("with {name}={}", endpoint.identity()));
+        let renamed = self.rename.iter().map(|(old, new)| format!("rename {old}={new}"));
+        let texts = [
+            ("sql", self.sql.as_slice()),
+            ("where", self.condition.as_slice()),
+            ("select", &self.select),
+            ("drop", &self.drop),
+        ];
+        texts
+            .iter()
+            .flat_map(|(flag, texts)| texts.iter().map(move |text| format!("{flag} {text}")))
+            .chain(with)
+            .chain(renamed)
+            .collect()
+    }
+
     pub(crate) fn apply(&self, sources: &mut Sources, flow: &Flow, read: &ReadOptions) -> Result<()> {
         if !self.with.is_empty() && (self.sql.is_none() || sources.many) {
             return Err(
@@ -38,8 +56,13 @@ impl Transformation {
         let reading = flow.reading.clone();
         // What the engine counts is about half of what it takes, and the target needs its share.
         let (jobs, memory, set_aside) = (flow.jobs, flow.memory / 3, flow.rejects.is_some());
-        let options =
-            SqlOptions { jobs, memory, set_aside, stated: Arc::new(move |table| reading.stated_columns(table)) };
+        let options = SqlOptions {
+            jobs,
+            memory,
+            set_aside,
+            is_partial: flow.tracking.cursor.is_some(),
+            stated: Arc::new(move |table| reading.stated_columns(table)),
+        };
         let transform = |source| self.apply_to(source, &options, &flow.reading, read);
         sources.all = std::mem::take(&mut sources.all).into_iter().map(transform).collect::<Result<_>>()?;
         Ok(())

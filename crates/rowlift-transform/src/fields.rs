@@ -4,10 +4,8 @@ use std::collections::HashMap;
 
 use arrow_array::{ArrayRef, new_null_array};
 use rowlift_core::values::{Builder, Cells, Values};
-use rowlift_core::{Batch, Chunk, Chunks, Column, Delivery, Part, Result, Source, Table, Type, Use, Wishes};
+use rowlift_core::{Batch, Chunk, Chunks, Column, Delivery, Part, Result, Source, Table, Type, Use, Wishes, mapped};
 use serde_json::value::RawValue;
-
-use crate::row_wise::mapped;
 
 #[derive(Clone, Debug)]
 pub struct Field {

@@ -4,7 +4,7 @@
 //! passed on is read as the target wishes, and so keeps its type or its spelling.
 
 use rowlift_core::{
-    Batch, Chunk, Chunks, Column, Fault, Misfit, Part, RawRows, Result, Source, Table, Type, Use, Version, Wishes,
+    Batch, Chunk, Chunks, Column, Fault, Misfit, Part, Result, Source, Table, Type, Use, Version, Wishes, mapped,
 };
 
 use crate::Shape;
@@ -17,6 +17,12 @@ pub enum Output {
     Passed(usize),
     /// This one among the program's results.
     Computed(usize),
+}
+
+impl Output {
+    fn passed(self) -> Option<usize> {
+        if let Output::Passed(position) = self { Some(position) } else { None }
+    }
 }
 
 pub struct RowWise {
@@ -70,7 +76,7 @@ impl RowWise {
 
     /// Where a column of the source first is in the result.
     fn passed_as(&self, position: usize) -> Option<usize> {
-        self.outputs.iter().position(|(output, _)| matches!(output, Output::Passed(passed) if *passed == position))
+        self.outputs.iter().position(|(output, _)| output.passed() == Some(position))
     }
 
     /// Keys and indexes stay where all their columns do.
@@ -118,40 +124,24 @@ impl RowWise {
         let faults: Vec<Fault> =
             stopped.iter().map(|misfit| Fault::new(own, &batch, misfit, column_of(misfit))).collect();
 
-        let passed = self.outputs.iter().filter_map(|(output, _)| {
-            if let Output::Passed(position) = output { Some(batch.columns[*position].clone()) } else { None }
-        });
-        let passed = Batch { ops: batch.ops.clone(), ..Batch::new(passed.collect(), batch.rows, batch.places.clone()) };
-        let (kept, computed) = evaluated.unwrap_or_default();
-        let mut result = kept.as_ref().map(|kept| passed.select(kept)).transpose()?.unwrap_or(passed);
+        let carry = |misfit: &Misfit| Some(Misfit { cell: carried(misfit)??, ..misfit.clone() });
+        let (misfits, (kept, computed)) =
+            (batch.misfits.iter().filter_map(carry).collect(), evaluated.unwrap_or_default());
+        let passed: Vec<usize> = self.outputs.iter().filter_map(|(output, _)| output.passed()).collect();
+        let columns = passed.iter().map(|&position| batch.columns[position].clone()).collect();
+        let copy = |(output, _): &(Output, String)| batch.typed_copies.get(output.passed()?).cloned().flatten();
+        let typed_copies = self.outputs.iter().filter(|_| self.passes_copies).map(copy).collect();
+        let mut result = Batch { columns, typed_copies, misfits, ..batch };
+        if let Some(kept) = kept {
+            result = result.retain(&kept)?;
+        }
         for (place, (output, _)) in self.outputs.iter().enumerate() {
             if let Output::Computed(index) = output {
                 result.columns.insert(place, computed[*index].clone());
             }
         }
-        for (output, _) in self.outputs.iter().filter(|_| self.passes_copies) {
-            let copy = if let Output::Passed(position) = output {
-                batch.typed_copies.get(*position).cloned().flatten()
-            } else {
-                None
-            };
-            let whole = copy.map(|copy| Batch::new(vec![copy], batch.rows, Default::default()));
-            let copy =
-                whole.map(|whole| kept.as_ref().map_or(Ok(whole.clone()), |kept| whole.select(kept))).transpose()?;
-            result.typed_copies.push(copy.and_then(|mut copy| copy.columns.pop()));
-        }
-        let moved = |misfit: &Misfit| {
-            let row = kept.as_ref().map_or(Some(misfit.row), |kept| kept.binary_search(&misfit.row).ok())?;
-            Some(Misfit { row, cell: carried(misfit)??, cause: misfit.cause.clone() })
-        };
-        result.misfits = batch.misfits.iter().filter_map(moved).collect();
-        result.skipped = batch.skipped;
-        result.skipped.filtered += (batch.rows - result.rows - faults.len()) as u64;
-        result.dropped = [batch.dropped, faults].concat();
-        result.raw = batch.raw.map(|RawRows { text, spans }| RawRows {
-            text,
-            spans: kept.map(|kept| kept.iter().map(|&row| spans[row].clone()).collect()).unwrap_or(spans),
-        });
+        result.skipped.filtered -= faults.len() as u64;
+        result.dropped.extend(faults);
         Ok(result)
     }
 }
@@ -198,10 +188,7 @@ impl Source for RowWise {
 
     fn version(&self, part: &Part) -> Result<Option<Version>> {
         let (sql, names) = (self.sql.as_ref().map_or("", Sql::text), self.tables.0.column_names());
-        let passed = self
-            .outputs
-            .iter()
-            .map(|(output, _)| if let Output::Passed(position) = output { &*names[*position] } else { "" });
+        let passed = self.outputs.iter().map(|(output, _)| output.passed().map_or("", |position| &names[position]));
         let passed = passed.collect::<Vec<_>>().join(",");
         Ok(self
             .source
@@ -224,25 +211,4 @@ impl Source for RowWise {
     fn estimated_rows(&self) -> Option<u64> {
         self.source.estimated_rows()
     }
-}
-
-/// Chunks whose batches pass through `change` when they are decoded.
-pub fn mapped<'s, S: Sync>(
-    chunks: Chunks<'s, Box<dyn Chunk + 's>>,
-    subject: &'s S,
-    change: fn(&S, Batch) -> Result<Batch>,
-) -> Chunks<'s, Box<dyn Chunk + 's>> {
-    struct Mapped<'s, S>(Box<dyn Chunk + 's>, &'s S, fn(&S, Batch) -> Result<Batch>);
-
-    impl<S: Sync> Chunk for Mapped<'_, S> {
-        fn weight(&self) -> u64 {
-            self.0.weight()
-        }
-
-        fn decode(self: Box<Self>) -> Result<Batch> {
-            (self.2)(self.1, self.0.decode()?)
-        }
-    }
-
-    Box::new(chunks.map(move |chunk| Ok(Box::new(Mapped(chunk?, subject, change)) as _)))
 }

@@ -45,6 +45,10 @@ pub enum Command {
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
+    /// Show how far flows with --cursor or --skip-loaded have come
+    Status(crate::flows::Status),
+    /// Forget a flow's position, so that its next run reads everything
+    Reset(crate::flows::Reset),
     /// Save, list and test connections and their queries
     #[command(subcommand)]
     Connection(crate::connections::Action),
@@ -122,6 +126,9 @@ pub struct CopyArguments {
     /// The columns that identify a row [default: the primary key]
     #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "By key")]
     key: Vec<String>,
+    /// The source is a delta: its column _op says insert, update or delete [default mode: upsert]
+    #[arg(long, help_heading = "By key")]
+    changes: bool,
     /// Columns whose differences do not count
     #[arg(long, value_name = "COLS", value_delimiter = ',', help_heading = "By key")]
     ignore: Vec<String>,
@@ -137,6 +144,9 @@ pub struct CopyArguments {
     /// History: this column tells when a version began [default: the time of the run]
     #[arg(long, value_name = "COL", help_heading = "By key")]
     valid_from: Option<String>,
+
+    #[command(flatten)]
+    tracking: crate::flows::TrackingArguments,
 
     /// How many threads work [default: one for each core]
     #[arg(long, short, value_name = "N", help_heading = "Running")]
@@ -307,8 +317,13 @@ impl CopyArguments {
             return Err(Error::new("the target is missing")
                 .fix("write rowlift copy SOURCE TARGET; the target - prints the rows"));
         };
+        let tracking = self.tracking.resolve();
         let mode = match self.mode {
+            None if self.changes || tracking.cursor.is_some() => Mode::Upsert,
+            None if tracking.skips_loaded => Mode::Append,
             None => Mode::Create,
+            // The rows that are read again must not be added again.
+            Some(ModeName::Append) if tracking.cursor.is_some() => Mode::New,
             Some(ModeName::Append) => Mode::Append,
             Some(ModeName::Replace) => Mode::Replace,
             Some(ModeName::New) => Mode::New,
@@ -356,6 +371,8 @@ impl CopyArguments {
             },
 
             scope: self.scope.clone(),
+            changes: self.changes,
+            tracking,
             limit: self.limit,
             by_position: self.by_position,
             add_columns: self.add_columns,

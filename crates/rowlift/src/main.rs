@@ -1,6 +1,7 @@
 mod arguments;
 mod connections;
 mod display;
+mod flows;
 mod pipes;
 mod progress_bar;
 mod transform_arguments;
@@ -41,6 +42,8 @@ fn main() -> ExitCode {
         Command::Query(query) => query.run(),
         Command::Write(write) => write.run(),
         Command::Inspect(arguments) => inspect(arguments),
+        Command::Status(status) => print(&status.run()?),
+        Command::Reset(reset) => print(&reset.run()?),
         Command::Connection(action) => print(&action.run()?),
     });
     match outcome.unwrap_or_else(|_| {

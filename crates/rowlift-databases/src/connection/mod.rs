@@ -88,6 +88,20 @@ impl Connection {
         format!("{}{}", Self::VARIABLE_PREFIX, name.to_uppercase().replace('-', "_"))
     }
 
+    /// The same for every spelling that differs only in its name, user, password or folder.
+    pub fn identity(&self) -> String {
+        let file = self.is_embedded.then(|| std::path::absolute(&self.address).ok()).flatten();
+        file.map_or(self.address.clone(), |file| format!("sqlite:{}", file.display()))
+    }
+
+    /// Its name, or else its address with its user.
+    pub fn without_secrets(&self) -> String {
+        let user = self.user.as_ref().map(|user| {
+            format!("://{}@", percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC))
+        });
+        self.name.clone().unwrap_or_else(|| user.map_or(self.identity(), |user| self.address.replacen("://", &user, 1)))
+    }
+
     /// The saved query of this name, or else the text itself.
     pub fn sql_for(&self, text: &str) -> Result<String> {
         const WHOLE_STATEMENTS: [&str; 4] = ["vacuum", "analyze", "checkpoint", "reindex"];

@@ -66,6 +66,16 @@ pub fn create_table(dialect: &dyn Dialect, job: &Job, name: &TableName) -> Strin
     dialect.create_table(name, &definitions.join(", "), table, false)
 }
 
+/// Creates one of Rowlift's own small tables, with its key.
+pub fn create_own_table(session: &mut dyn Session, mut table: Table) -> Result<()> {
+    let dialect = session.dialect();
+    table.columns = dialect.declare(&table);
+    table.columns.iter_mut().for_each(|column| column.nullable = !table.primary_key.contains(&column.name));
+    let columns: Vec<String> = table.columns.iter().map(|column| definition(&*dialect, column, &table)).collect();
+    let definitions = format!("{}, {}", columns.join(", "), dialect.primary_key(&table));
+    session.execute(&dialect.create_table(&table.name, &definitions, &table, false)).map(drop)
+}
+
 pub fn create_staging(dialect: &dyn Dialect, job: &Job) -> String {
     if job.route == Route::Renamed {
         return create_table(dialect, job, &job.staging);

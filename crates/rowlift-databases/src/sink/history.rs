@@ -86,13 +86,16 @@ impl<'a> History<'a> {
         let has_current =
             format!("EXISTS (SELECT 1 FROM {} WHERE {} AND {})", merge.from_target, merge.matched, self.is_current());
         let replaces = format!("{} AND {} AND {t}.{from} >= {time}", self.is_current(), self.is_new_version());
-        let returns = format!("{t}.{to} > {time} AND NOT {has_current}");
-        let from = merge.joined(&format!("{} AND ({replaces} OR {returns})", merge.is(Op::Put)));
-        match first_match(session, "s", &[merge.keying.key.clone(), vec![name.clone()]].concat(), &from)? {
-            Some(row) => Err(Error::new(format!("the change with {row} is not later than that key's last version"))
-                .fix("load the changes in the order of their times, or leave out --valid-from")),
-            None => Ok(()),
+        for condition in [replaces, format!("{t}.{to} > {time} AND NOT {has_current}")] {
+            let from = merge.joined(&format!("{} AND {condition}", merge.is(Op::Put)));
+            if let Some(row) =
+                first_match(session, "s", &[merge.keying.key.clone(), vec![name.clone()]].concat(), &from)?
+            {
+                return Err(Error::new(format!("the change with {row} is not later than that key's last version"))
+                    .fix("load the changes in the order of their times, or leave out --valid-from"));
+            }
         }
+        Ok(())
     }
 
     /// The statements for the scratch rows that meet a condition.
@@ -109,7 +112,12 @@ impl<'a> History<'a> {
         let mut steps = vec![merge.update(self.closing(self.time()), &close, renews)];
         let is_overwritten = |column: &Column| merge.keying.overwritten.contains(&column.name);
         steps.extend(merge.differs(is_overwritten).map(|differs| {
-            merge.update(merge.new_values(is_overwritten), &format!("{chosen} AND {is_current} AND {differs}"), UPDATES)
+            let stays = format!("CASE WHEN {} THEN 1 ELSE 0 END = 0", self.is_new_version());
+            merge.update(
+                merge.new_values(is_overwritten),
+                &format!("{chosen} AND {is_current} AND {differs} AND {stays}"),
+                UPDATES,
+            )
         }));
         let lacks = format!(
             "{chosen} AND NOT EXISTS (SELECT 1 FROM {} WHERE {} AND {is_current})",
@@ -117,6 +125,13 @@ impl<'a> History<'a> {
         );
         steps.push(insert(merge.dialect, merge.job, &lacks, &opening));
         steps
+    }
+
+    /// All the statements, counted as if none had run before another.
+    pub fn foreseen(&self) -> Vec<Step> {
+        let mut steps = self.writes("1 = 1");
+        steps[0].effect = UPDATES;
+        steps.into_iter().chain(self.close_deleted()).collect()
     }
 
     /// Closes the versions of the keys that have gone.

@@ -18,17 +18,12 @@ impl Ledger {
 
     /// Its key keeps a piece from being staged twice.
     pub fn create(&self, session: &mut dyn Session) -> Result<()> {
-        let dialect = session.dialect();
         let mut piece = Column::new("piece", Type::Text);
         piece.limits.max_chars = Some(64);
         let columns = vec![piece, Column::new("row_count", Type::INT64), Column::new("reject_count", Type::INT64)];
         let mut table = Table::new(self.0.clone(), columns);
         table.primary_key = vec!["piece".into()];
-        table.columns = dialect.declare(&table);
-        let columns: Vec<String> =
-            table.columns.iter().map(|column| ddl::definition(&*dialect, column, &table)).collect();
-        let definitions = format!("{}, {}", columns.join(", "), dialect.primary_key(&table));
-        session.execute(&dialect.create_table(&self.0, &definitions, &table, false)).map(drop)
+        ddl::create_own_table(session, table)
     }
 
     pub fn record(&self, session: &mut dyn Session, checkpoint: &Checkpoint) -> Result<()> {

@@ -103,6 +103,10 @@ impl<'a> Merge<'a> {
     pub fn differs(&self, counts: impl Fn(&Column) -> bool) -> Option<String> {
         let differs = |column: &Column| {
             let name = self.dialect.quote(&column.name);
+            // A dry run has not added it.
+            if self.options.dry_run && self.job.added_columns().any(|added| added.name == column.name) {
+                return format!("s.{name} IS NOT NULL");
+            }
             self.dialect.differs(column, &format!("{}.{name}", self.t), &format!("s.{name}"))
         };
         let each: Vec<String> = self.job.table.columns.iter().filter(|column| counts(column)).map(differs).collect();
@@ -152,7 +156,7 @@ impl<'a> Merge<'a> {
         update.into_iter().chain([insert(self.dialect, self.job, &is_new, &[])]).collect()
     }
 
-    fn delete(&self, condition: &str) -> Step {
+    pub fn delete(&self, condition: &str) -> Step {
         let rows = format!("{} WHERE {condition}", self.from_target);
         Step { sql: self.dialect.delete(&self.target, condition), rows, effect: DELETES }
     }

@@ -20,26 +20,32 @@ mod stage;
 use std::sync::Arc;
 
 use rowlift_core::{
-    At, Changes, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Receipt, Refusal, Result, Sink, SinkTraits,
-    Stage, Table, TableName, WriteOptions, interrupt, names,
+    At, Changes, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Position, Receipt, Refusal, Result, Sink,
+    SinkTraits, Stage, Table, TableName, WriteOptions, interrupt, names,
 };
 
+pub use self::ddl::create_own_table;
 use self::job::{Job, Route, Schedule};
 use self::ledger::Ledger;
 use self::leftovers::{Leftovers, drop_tables};
-use self::moving::{Move, has_rows};
+use self::moving::Move;
+pub use self::moving::has_rows;
 use self::scratch::Numbering;
 use self::stage::{Placing, TableStage};
 use crate::Connection;
 use crate::catalog::{self, Described};
 use crate::dialect::{Dialect, Transaction};
+use crate::progress::ProgressTable;
 use crate::session::{BulkLoad, Purpose, Session};
 use crate::source::Pool;
 
 pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<dyn Sink>> {
     // An embedded database cannot commit a checkpoint while it is also being read.
     let options = &WriteOptions { resume: options.resume && !options.source_may_need_target, ..options.clone() };
-    let session = connection.open(if options.dry_run { Purpose::Plan } else { Purpose::Write })?;
+    // What would change is counted against a scratch table.
+    let is_absent = connection.is_embedded && connection.file().is_none();
+    let only_looks = options.dry_run && (!options.mode.is_keyed() || is_absent);
+    let session = connection.open(if only_looks { Purpose::Plan } else { Purpose::Write })?;
     Ok(Box::new(DatabaseSink {
         dialect: session.dialect(),
         session,
@@ -52,6 +58,7 @@ pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<
         existing: Vec::new(),
         schedule: Arc::default(),
         started: false,
+        position: None,
         deleted: Vec::new(),
         numberings: Arc::default(),
     }))
@@ -82,6 +89,7 @@ struct DatabaseSink {
     existing: Vec<Option<Described>>,
     schedule: Arc<Schedule>,
     started: bool,
+    position: Option<Position>,
     /// For each job, the rows that it lost before a direct load.
     deleted: Vec<u64>,
     numberings: Arc<[Numbering]>,
@@ -107,6 +115,9 @@ impl DatabaseSink {
         }
         self.leftovers.sweep(&mut *self.session, &self.schema, &self.relations, false);
         self.leftovers.take_lease(&mut *self.session)?;
+        if self.options.stores_position && !self.options.dry_run {
+            ProgressTable::of(&self.schema).create(&mut *self.session, &self.relations).at(&self.connection)?;
+        }
         for job in &self.schedule.jobs {
             self.leftovers.types.extend(ddl::create_types(&mut *self.session, job).at(self.label(job))?);
         }
@@ -176,8 +187,9 @@ impl DatabaseSink {
         self.schedule.jobs.iter().filter(|_| self.options.resume).map(|job| Ledger::of(&job.staging).0).collect()
     }
 
-    fn has_existing(&self) -> bool {
-        self.schedule.jobs.iter().any(|job| job.existing.is_some())
+    /// Whether any table is filled under its own name.
+    fn fills_in_place(&self) -> bool {
+        self.schedule.jobs.iter().any(|job| job.unnamed.is_none())
     }
 
     /// Tells a name that another process has just taken from any other failure to create a table.
@@ -246,6 +258,9 @@ impl DatabaseSink {
     }
 
     fn commit(&mut self) -> Result<()> {
+        if let Some(position) = &self.position {
+            ProgressTable::of(&self.schema).store(&mut *self.session, position).at(&self.connection)?;
+        }
         self.decisive(|sink| sink.session.commit().at(&sink.connection))
     }
 }
@@ -352,6 +367,11 @@ impl Sink for DatabaseSink {
         Ok(Box::new(TableStage::new(&mut *self.session, placing, load, label, &self.options)))
     }
 
+    fn store(&mut self, position: &Position) -> bool {
+        self.position = Some(position.clone());
+        true
+    }
+
     fn apply(&mut self, receipts: &[Receipt], refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Vec<Changes>> {
         self.guard_deleting(receipts)?;
         let (schedule, numberings) = (self.schedule.clone(), self.numberings.clone());
@@ -375,6 +395,10 @@ impl Sink for DatabaseSink {
             drop_tables(&mut *self.session, ledgers.iter());
         }
         rows.prepare(&mut *self.session)?;
+        if options.dry_run {
+            rows.foresee(&mut *self.session)?;
+            return Ok(rows.finish());
+        }
         if schedule.is_direct() {
             self.build_keys(false)?;
         } else if transactional_ddl {
@@ -392,8 +416,11 @@ impl Sink for DatabaseSink {
                 rows.run(&mut *self.session, true)?;
                 self.session.commit()?;
             }
+            self.create_in_place()?;
+            let created = schedule.jobs.iter().filter(|job| job.existing.is_none() && job.unnamed.is_none());
+            self.leftovers.tables.extend(created.map(|job| job.table.name.clone()));
             self.build_keys(true)?;
-            if !self.has_existing() {
+            if !self.fills_in_place() {
                 return Ok(rows.finish());
             }
             self.add_columns()?;
@@ -407,12 +434,16 @@ impl Sink for DatabaseSink {
     fn publish(&mut self, _: Vec<Receipt>) -> Result<()> {
         if self.schedule.is_direct() || self.dialect.traits().transactional_ddl {
             self.commit()?;
-        } else if self.has_existing() {
+        } else if self.fills_in_place() {
             // The new tables go again if the commit fails.
             self.rename(true)?;
             self.commit()?;
         } else {
             self.decisive(|sink| sink.rename(false))?;
+            // Without it the next run reads the same rows again, which by key does no harm.
+            if self.position.is_some() {
+                self.session.begin(None).and_then(|()| self.commit()).ok();
+            }
         }
         let scratch =
             self.schedule.jobs.iter().filter(|job| job.route == Route::Scratch).map(|job| job.staging.clone());

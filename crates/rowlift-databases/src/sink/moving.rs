@@ -1,11 +1,11 @@
 //! Moves the rows of a run's scratch tables into their targets, in an order that keeps foreign keys whole.
 
-use rowlift_core::{At, Changes, Error, Index, Mode, Receipt, Refusal, Result, TableName, WriteOptions};
+use rowlift_core::{At, Changes, Error, Index, Mode, Op, Receipt, Refusal, Result, TableName, WriteOptions};
 
 use super::duplicates;
 use super::history::History;
 use super::job::{Job, Route, Schedule};
-use super::merge::{Merge, Step, insert};
+use super::merge::{INSERTS, Merge, Step, insert};
 use super::references::{first_match, refuse_orphans};
 use super::scratch::{Numbering, ROW, Refusals};
 use crate::Connection;
@@ -86,6 +86,34 @@ impl<'a> Move<'a> {
                     self.refusing(position, |refusals| duplicates::settle(session, refusals, &keying.key, options))?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Counts what `run` would change, and changes nothing.
+    pub fn foresee(&mut self, session: &mut dyn Session) -> Result<()> {
+        let dialect = session.dialect();
+        for (position, job) in self.scratch_jobs() {
+            let Some(merge) = Merge::of(&*dialect, job, self.options) else { continue };
+            let mut count = || {
+                if job.existing.is_none() {
+                    return Ok(INSERTS(session.count(&format!("{} s WHERE {}", merge.scratch, merge.is(Op::Put)))?));
+                }
+                merge.refuse_near_keys(session)?;
+                let steps = match History::of(session, &merge)? {
+                    Some(history) => history.refuse_going_back(session).map(|()| history.foreseen())?,
+                    None => merge
+                        .writes("1 = 1")
+                        .into_iter()
+                        .chain(merge.is_doomed(&merge.t).map(|doomed| merge.delete(&doomed)))
+                        .collect(),
+                };
+                steps.iter().try_fold(Changes::default(), |mut changes, step| {
+                    changes += (step.effect)(session.count(&step.rows)?);
+                    Ok::<_, Error>(changes)
+                })
+            };
+            self.changes[position] = count().at(self.label(job))?;
         }
         Ok(())
     }

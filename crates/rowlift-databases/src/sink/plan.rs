@@ -51,7 +51,7 @@ impl Planner<'_> {
             jobs.push(Job {
                 load,
                 table,
-                keying: keying.filter(|keying| !is_plain(keying) || self.options.changes),
+                keying: keying.filter(|keying| !is_plain(keying) || self.options.changes || self.options.dry_run),
                 existing,
                 route: Route::Direct,
                 stays_home,
@@ -453,12 +453,15 @@ impl Planner<'_> {
         }
         let any_existing = schedule.jobs.iter().any(|job| job.existing.is_some());
         for job in &mut schedule.jobs {
-            let is_renamed = job.existing.is_none() && (traits.parallel_loads || !traits.transactional_ddl);
+            // Rows that would be appended twice without their position must commit with it.
+            let needs_commit = options.stores_position && options.mode == Mode::Append && !traits.transactional_ddl;
+            let is_renamed =
+                job.existing.is_none() && !needs_commit && (traits.parallel_loads || !traits.transactional_ddl);
             if is_renamed && job.keying.is_none() {
                 (job.route, job.unnamed) = (Route::Renamed, Some(job.staging.clone()));
             } else {
                 job.route = Route::Scratch;
-                job.unnamed = (job.existing.is_none() && !traits.transactional_ddl)
+                job.unnamed = (job.existing.is_none() && !traits.transactional_ddl && !needs_commit)
                     .then(|| job.staging.sibling(format!("{}_new", job.staging.name)));
                 job.has_ops = job.keying.is_some() && (options.set_aside || options.changes);
                 job.numbered = !job.stays_home || options.set_aside || options.changes;

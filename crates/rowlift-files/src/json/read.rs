@@ -79,7 +79,9 @@ impl Reading for JsonReading {
         let shortest_row = settled.evidence.shortest_row.unwrap_or(0).max(settled.rules.len()).max(16);
         let most_rows = block.text.len() / shortest_row + 1;
         let field = |(index, rule)| {
-            let guessed = settled.wishes.column(index).is_none() && !settled.wishes.is_for_text_file();
+            let guessed = settled.wishes.column(index).is_none()
+                && settled.wishes.needs(index)
+                && !settled.wishes.is_for_text_file();
             Field { reader: CellRule::reader(rule, most_rows), guessed }
         };
         let mut decoder = Decoder {

@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 /// A sum of integers is taken as a decimal, and made an integer again afterwards.
 pub const WIDEN: &str = "rowlift_summand";
 pub const NARROW: &str = "rowlift_sum";
+const TO_INTEGER: &str = "rowlift_integer";
 const SUMMAND: DataType = DataType::Decimal128(23, 0);
 const SUM: DataType = DataType::Decimal128(33, 0);
 const SUM_OVERFLOW: &str = "a sum does not fit 64 bits";
@@ -57,6 +58,7 @@ impl ScalarUDFImpl for Function {
         Ok(match self.name {
             WIDEN if arguments[0].is_integer() => SUMMAND,
             NARROW if arguments[0] == SUM => DataType::Int64,
+            TO_INTEGER => DataType::Int64,
             _ => arguments[0].clone(),
         })
     }
@@ -106,6 +108,13 @@ impl AnalyzerRule for CheckedArithmetic {
 }
 
 fn checked(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    // The optimiser may yet give the sum more digits, so now is the last moment to tell that it is one of integers.
+    if let Expr::ScalarFunction(call) = &expression
+        && call.name() == NARROW
+        && call.args[0].get_type(schema)? == SUM
+    {
+        return Ok(Transformed::yes(function(TO_INTEGER, 1).call(call.args.clone())));
+    }
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expression else { return Ok(Transformed::no(expression)) };
     let name = [(Operator::Plus, "+"), (Operator::Minus, "-"), (Operator::Multiply, "*")]
         .into_iter()

@@ -34,6 +34,8 @@ pub struct SqlOptions {
     pub memory: usize,
     /// Rows that cannot be read go to the rejects, and do not stop the query.
     pub set_aside: bool,
+    /// The source has only some of its rows, so a query that needs all of them would go wrong.
+    pub is_partial: bool,
     pub stated: Stated,
 }
 

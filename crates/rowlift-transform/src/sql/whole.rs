@@ -56,6 +56,17 @@ fn plan(sql: &Sql, names: &[String], inputs: &mut [Bound], wide_sums: bool) -> R
     let optimized = planned.state.optimize(&planned.plan).map_err(|error| sql.explain(&error, &planned.tables))?;
     let (scans, repeats) =
         (scans(&optimized), has_node(&optimized, |node| matches!(node, LogicalPlan::RecursiveQuery(_))));
+    let needs_all = |node: &LogicalPlan| {
+        let has_source = |node: &LogicalPlan| super::plan::scans(node).iter().any(|scan| scan.input == 0);
+        let gathers = matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Limit(_));
+        gathers && has_source(node)
+    };
+    if sql.options.is_partial
+        && (has_node(&planned.plan, needs_all) || scans.iter().filter(|scan| scan.input == 0).count() > 1)
+    {
+        return Err(Error::new("the SQL needs all of the source's rows at once, and only the new ones are read")
+            .fix("read all of them, and use --mode mirror to write only what has changed"));
+    }
     for (index, input) in inputs.iter_mut().enumerate() {
         let own: Vec<_> = scans.iter().filter(|scan| scan.input == index).collect();
         let is_taken = |position: &usize| own.iter().any(|scan| scan.columns.contains(position));

@@ -62,7 +62,11 @@ fn a_failing_last_row_changes_nothing_unless_commits_were_asked_for() {
             ("insert into t (id) values ($.id)", "--connections 3"),
             ("insert into t (id, note) values ($.id, 'x')", ""),
         ] {
-            write(&desk, &database, sql, &documents, flags).fails_with(&["line 5001", "refused"]);
+            // MySQL's bulk loader names the key, and not the row.
+            let is_vague =
+                matches!(engine, Engine::MariaDb | Engine::MySql) && flags.is_empty() && !sql.contains("note");
+            write(&desk, &database, sql, &documents, flags)
+                .fails_with(&[if is_vague { "entry '1'" } else { "line 5001" }, "refused"]);
             assert_eq!(
                 (database.value("select count(*) from t"), database.tables()),
                 ("1".into(), vec!["t".into()]),
