@@ -65,6 +65,7 @@ impl Traits {
 }
 
 /// The statements that make part of a transaction undoable.
+#[derive(Clone, Copy)]
 pub struct Savepoint {
     pub set: &'static str,
     pub undo: &'static str,

@@ -7,6 +7,7 @@ mod catalog;
 mod connection;
 mod dialect;
 mod mysql;
+mod odbc;
 mod postgres;
 mod session;
 mod sink;
@@ -28,4 +29,5 @@ const CONNECTORS: &[(&[&str], Connector)] = &[
     (&["sqlite"], sqlite::connect),
     (&["postgres", "postgresql"], postgres::connect),
     (&["mysql", "mariadb"], mysql::connect),
+    (&["odbc"], odbc::connect),
 ];

@@ -25,6 +25,9 @@ pub enum Purpose {
 /// A result's cells as the server spells them.
 pub type TextRow = Vec<Option<String>>;
 
+/// Runs a query, over whatever kind of connection.
+pub type Query<'q> = &'q mut dyn FnMut(&str) -> Result<Vec<TextRow>>;
+
 pub const CONNECT_FIX: &str = "check the host and port, and that the server is running and accepts connections";
 
 pub const SPACE_FIX: &str = "free some space on the database's disk";
@@ -89,6 +92,11 @@ pub trait Session: Send {
     /// Here or in `flush`, a row that the database refuses gives [`ErrorKind::Refused`](rowlift_core::ErrorKind),
     /// and the statement's other rows may or may not have been written.
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()>;
+
+    /// Whether `send` takes rows in the dialect's native format.
+    fn takes_native_rows(&self) -> bool {
+        true
+    }
 
     /// Ends the bulk statement, and returns how many rows it wrote.
     fn flush(&mut self) -> Result<u64>;

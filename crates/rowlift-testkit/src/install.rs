@@ -27,7 +27,7 @@ pub(crate) fn with_apt(engine: Engine) -> io::Result<()> {
     }
 }
 
-fn apt_install(packages: &[&str]) -> io::Result<()> {
+pub(crate) fn apt_install(packages: &[&str]) -> io::Result<()> {
     eprintln!("Installing {} with apt-get", packages.join(" and "));
     command::run(Command::new("apt-get").arg("update"))?;
     command::run(

@@ -15,6 +15,7 @@
 pub mod cache;
 pub mod command;
 pub mod datasets;
+pub mod odbc;
 
 mod account;
 mod database;

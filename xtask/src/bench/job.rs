@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use rowlift_testkit::Engine::{self, MariaDb, Postgres, Sqlite};
 
-use super::peers::Peer::{self, Apitap, Dlt, Duckdb, Ingestr, LoadData, Polars, Psql, Sling};
+use super::peers::Peer::{self, Apitap, ArrowOdbc, Dlt, Duckdb, Ingestr, LoadData, Polars, Psql, Sling};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Job {
@@ -15,6 +15,8 @@ pub enum Job {
     MariadbToPostgres,
     PostgresToParquet,
     PostgresToJsonl,
+    OdbcToParquet,
+    OdbcToJsonl,
     CsvToKeyedPostgres,
     TinyCsvToSqlite,
 }
@@ -55,9 +57,11 @@ impl Job {
                 Source::Csv { keyed: false }
             }
             Job::CsvToKeyedPostgres => Source::Csv { keyed: true },
-            Job::PostgresToPostgres | Job::PostgresToParquet | Job::PostgresToJsonl => {
-                Source::Table { engine: Postgres, keyed: false }
-            }
+            Job::PostgresToPostgres
+            | Job::PostgresToParquet
+            | Job::PostgresToJsonl
+            | Job::OdbcToParquet
+            | Job::OdbcToJsonl => Source::Table { engine: Postgres, keyed: false },
             // MariaDB can only be read in parallel by key; PostgreSQL can also be split by page.
             Job::MariadbToPostgres => Source::Table { engine: MariaDb, keyed: true },
         }
@@ -69,9 +73,13 @@ impl Job {
             Job::CsvToKeyedPostgres => Target::KeyedTable(Postgres),
             Job::CsvToMariadb => Target::NewTable(MariaDb),
             Job::CsvToSqlite | Job::TinyCsvToSqlite => Target::NewTable(Sqlite),
-            Job::CsvToParquet | Job::PostgresToParquet => Target::Parquet,
-            Job::PostgresToJsonl => Target::JsonLines,
+            Job::CsvToParquet | Job::PostgresToParquet | Job::OdbcToParquet => Target::Parquet,
+            Job::PostgresToJsonl | Job::OdbcToJsonl => Target::JsonLines,
         }
+    }
+
+    pub fn uses_odbc(self) -> bool {
+        matches!(self, Job::OdbcToParquet | Job::OdbcToJsonl)
     }
 
     /// Rowlift's flags, which are otherwise the defaults.
@@ -91,6 +99,9 @@ impl Job {
             Job::PostgresToPostgres | Job::MariadbToPostgres => &[Apitap, Sling, Ingestr, Dlt],
             Job::PostgresToParquet => &[Apitap, Duckdb, Ingestr],
             Job::PostgresToJsonl => &[Apitap, Duckdb, Sling, Ingestr],
+            Job::OdbcToParquet => &[ArrowOdbc],
+            // This one is run for its memory.
+            Job::OdbcToJsonl => &[],
         }
     }
 
@@ -98,7 +109,7 @@ impl Job {
         let speed = |speed| Goal { speed, cpu: None, size: None };
         match self {
             Job::CsvToPostgres => Goal { cpu: Some(2.0), ..speed(1.3) },
-            Job::CsvToMariadb | Job::PostgresToJsonl => speed(1.5),
+            Job::CsvToMariadb | Job::PostgresToJsonl | Job::OdbcToParquet | Job::OdbcToJsonl => speed(1.5),
             Job::CsvToSqlite => speed(2.0),
             Job::CsvToParquet => Goal { size: Some(1.1), ..speed(2.0) },
             Job::PostgresToPostgres | Job::MariadbToPostgres | Job::CsvToKeyedPostgres => speed(LEVEL),

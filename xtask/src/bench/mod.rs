@@ -74,6 +74,7 @@ pub fn run(options: &Options) -> Result<()> {
     let tools = Tools::install(&peers)?;
     Engine::Postgres.install()?;
     Engine::MariaDb.install()?;
+    jobs.iter().any(|job| job.uses_odbc()).then(rowlift_testkit::odbc::install).transpose()?;
     let (start_up_jobs, bulk_jobs): (Vec<Job>, Vec<Job>) = jobs.iter().partition(|&&job| job == Job::TinyCsvToSqlite);
     let mut rounds = Vec::new();
     for &shape in options.shapes.iter().filter(|_| !bulk_jobs.is_empty()) {
@@ -142,8 +143,14 @@ impl Heat<'_> {
         let mut command = match peer {
             Some(peer) => peer.command(self.source, &target, self.dataset, tools),
             None => {
+                let source = match self.source {
+                    Place::Table(table) if self.job.uses_odbc() => {
+                        format!("{}#{}", rowlift_testkit::odbc::url(&table.database), table.name)
+                    }
+                    place => place.endpoint(),
+                };
                 let mut command = Command::new(rowlift);
-                command.args(["copy", &self.source.endpoint(), &target.endpoint()]).args(self.job.flags());
+                command.args(["copy", &source, &target.endpoint()]).args(self.job.flags());
                 command
             }
         };

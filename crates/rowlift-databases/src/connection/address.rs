@@ -135,20 +135,29 @@ pub fn attributes(mut text: &str) -> Result<Vec<(&str, &str)>> {
     Ok(all)
 }
 
+pub fn unbraced(value: &str) -> String {
+    let inner = value.strip_prefix('{').and_then(|value| value.strip_suffix('}'));
+    inner.map_or(value.into(), |value| value.replace("}}", "}"))
+}
+
 fn odbc(text: &str, mut options: Options) -> Result<Connection> {
-    const OURS: [&str; 6] =
-        ["password_command", "max_connections", "connect_timeout", "parameter_arrays", "schema", "ssh"];
+    const OURS: [&str; 8] = [
+        "password_command",
+        "max_connections",
+        "connect_timeout",
+        "parameter_arrays",
+        "wide_text",
+        "dialect",
+        "schema",
+        "ssh",
+    ];
     const HARMLESS: [&str; 6] = ["dsn", "driver", "server", "servername", "port", "database"];
     let text = if text.contains('=') { text.into() } else { format!("DSN={text}") };
     let (mut passed, mut shown) = (Vec::new(), Vec::new());
     for (name, value) in attributes(&text)? {
         let (lower, attribute) = (name.to_lowercase(), format!("{name}={value}"));
-        let bare = value
-            .strip_prefix('{')
-            .and_then(|value| value.strip_suffix('}'))
-            .map_or(value.into(), |value| value.replace("}}", "}"));
         if OURS.contains(&&*lower) || lower == "pwd" {
-            options.entry(if lower == "pwd" { "password".into() } else { lower }).or_insert(bare);
+            options.entry(if lower == "pwd" { "password".into() } else { lower }).or_insert(unbraced(value));
         } else {
             shown.extend(HARMLESS.contains(&&*lower).then(|| attribute.clone()));
             passed.push(attribute);

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use rowlift_core::{At, Error, Result, TableName};
 
+pub(crate) use self::address::{attributes, unbraced};
 pub use self::saved::{Entry, Saved};
 pub use self::yertl::import_yertl;
 use crate::session::{CONNECT_FIX, Connector, Purpose, Session};

@@ -13,17 +13,53 @@ use std::sync::Arc;
 
 use rowlift_core::{Batch, Column, Error, ErrorKind, ReadOptions, Result, Source};
 
+pub use self::catalog::columns;
 use self::client::{Client, Outcome, Reply};
 use self::dialect::MySql;
 use crate::catalog::cells;
 use crate::dialect::Dialect;
-use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
+use crate::session::{BulkLoad, Purpose, Query, Relation, Rows, Session, TextRow};
 use crate::{Connection, SourceOptions};
 
 const ENGINE: &str = "mysql";
 
 pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Box<dyn Session>> {
     Ok(Box::new(MySqlSession::open(connection, purpose)?))
+}
+
+/// These speak of the binary log, or of syntax in a trigger, and not of the data.
+pub const HARMLESS_WARNINGS: [&str; 3] = ["1592", "1287", "1681"];
+
+/// What follows `SET`.
+pub fn settings(purpose: Purpose, is_mariadb: bool) -> String {
+    let reads = matches!(purpose, Purpose::Read | Purpose::Plan);
+    // A query keeps the server's own mode, except where that would change what a quoted name or text means.
+    let mode = if reads {
+        "lock_wait_timeout = 10, sql_mode = REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), 'PAD_CHAR_TO_FULL_LENGTH', '')"
+    } else {
+        "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_notes = 1, \
+             sql_safe_updates = 0, innodb_lock_wait_timeout = 86400"
+    };
+    let time_limit = if is_mariadb { "max_statement_time" } else { "max_execution_time" };
+    // One end may wait a long time for the other.
+    format!(
+        "time_zone = '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615, {time_limit} = 0, \
+             net_read_timeout = 86400, net_write_timeout = 86400, wait_timeout = 604800, {mode}"
+    )
+}
+
+pub fn dialect(query: Query, purpose: Purpose, is_mariadb: bool) -> Result<MySql> {
+    let mut dialect = MySql { is_mariadb, collations: Vec::new() };
+    if purpose != Purpose::Read {
+        dialect.collations = query("SELECT collation_name FROM information_schema.collations")?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
+        // Strict mode refuses a wide table for the size of its largest conceivable row. Not every user may lift it.
+        query("SET innodb_strict_mode = 0").ok();
+    }
+    Ok(dialect)
 }
 
 struct MySqlSession {
@@ -42,33 +78,11 @@ struct MySqlSession {
 impl MySqlSession {
     fn open(connection: &Connection, purpose: Purpose) -> Result<Self> {
         let mut client = Client::open(connection, purpose != Purpose::CleanUp)?;
-        let reads = matches!(purpose, Purpose::Read | Purpose::Plan);
-        // A query keeps the server's own mode, except where that would change what a quoted name or text means.
-        let mode = if reads {
-            "lock_wait_timeout = 10, sql_mode = REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), 'PAD_CHAR_TO_FULL_LENGTH', '')"
-        } else {
-            "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_notes = 1, \
-             sql_safe_updates = 0, innodb_lock_wait_timeout = 86400"
-        };
-        let time_limit = if client.is_mariadb { "max_statement_time" } else { "max_execution_time" };
-        // One end may wait a long time for the other.
-        client.execute(&format!(
-            "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615, {time_limit} = 0, \
-             net_read_timeout = 86400, net_write_timeout = 86400, wait_timeout = 604800, {mode}"
-        ))?;
+        let is_mariadb = client.is_mariadb;
+        client.execute(&format!("SET NAMES utf8mb4, {}", settings(purpose, is_mariadb)))?;
         let [local_infile, max_packet] =
             cells(client.query("SELECT @@local_infile, @@max_allowed_packet")?.pop().unwrap_or_default());
-        let mut dialect = MySql { is_mariadb: client.is_mariadb, collations: Vec::new() };
-        if purpose != Purpose::Read {
-            dialect.collations = client
-                .query("SELECT collation_name FROM information_schema.collations")?
-                .into_iter()
-                .flatten()
-                .flatten()
-                .collect();
-            // Strict mode refuses a wide table for the size of its largest conceivable row. Not every user may lift it.
-            client.execute("SET innodb_strict_mode = 0").ok();
-        }
+        let dialect = dialect(&mut |sql| client.query(sql), purpose, is_mariadb)?;
         Ok(Self {
             client,
             dialect: Arc::new(dialect),
@@ -85,11 +99,9 @@ impl MySqlSession {
         if outcome.warnings == 0 {
             return Ok(outcome.rows);
         }
-        // These speak of the binary log, or of syntax in a trigger, and not of the data.
-        const HARMLESS: [&str; 3] = ["1592", "1287", "1681"];
         let warnings = self.client.query("SHOW WARNINGS")?;
         let all_shown = warnings.len() >= outcome.warnings.into();
-        match warnings.into_iter().map(cells).find(|[_, code, _]| !HARMLESS.contains(&code.as_str())) {
+        match warnings.into_iter().map(cells).find(|[_, code, _]| !HARMLESS_WARNINGS.contains(&code.as_str())) {
             Some([_, _, message]) => Err(shifted(client::refusal(message), first)),
             None if all_shown => Ok(outcome.rows),
             None => Err(client::refusal("the server gave warnings that it does not show".into())),
@@ -155,7 +167,8 @@ impl Session for MySqlSession {
     }
 
     fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
-        catalog::columns(&mut self.client, &self.dialect.literal(schema), &self.dialect.literals(tables))
+        let MySqlSession { client, dialect, .. } = self;
+        columns(&mut |sql| client.query(sql), dialect.is_mariadb, &dialect.literal(schema), &dialect.literals(tables))
     }
 
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()> {

@@ -10,6 +10,7 @@ use super::link::Link;
 use super::{ENGINE, types};
 use crate::catalog::{cells, parse_default};
 use crate::dialect::Dialect;
+use crate::session::Query;
 
 /// A column's name, and its type's number, modifier and declaration.
 struct Typed {
@@ -19,8 +20,8 @@ struct Typed {
     declaration: String,
 }
 
-pub fn columns(link: &Link, schema: &str, tables: &str) -> Result<Vec<(String, Column)>> {
-    let rows = link.query(&format!(
+pub fn columns(query: Query, schema: &str, tables: &str) -> Result<Vec<(String, Column)>> {
+    let rows = query(&format!(
         "SELECT c.relname, a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod), a.attnotnull::int,
                 pg_get_expr(d.adbin, d.adrelid), (a.attgenerated <> '')::int,
                 (NOT EXISTS (SELECT 1 FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refobjid <> a.attrelid))::int,
@@ -42,7 +43,7 @@ pub fn columns(link: &Link, schema: &str, tables: &str) -> Result<Vec<(String, C
         modifier: modifier.parse().unwrap_or(-1),
         declaration: declaration.clone(),
     };
-    let columns = resolve(link, rows.iter().map(typed).collect())?;
+    let columns = resolve(query, rows.iter().map(typed).collect())?;
     let complete = |(mut column, [table, .., required, default, generated, stands_alone, collation, next_id]): (
         Column,
         [String; 11],
@@ -83,7 +84,7 @@ pub fn result_columns(link: &Link, sql: &str) -> Result<Vec<Column>> {
         let is_pseudo = *column.type_().kind() == tokio_postgres::types::Kind::Pseudo;
         Typed { name, oid, modifier, declaration: if is_pseudo { "text".into() } else { declaration } }
     });
-    resolve(link, typed.collect())
+    resolve(&mut |sql| link.query(sql), typed.collect())
 }
 
 struct UserType {
@@ -96,12 +97,12 @@ struct UserType {
     statement: String,
 }
 
-fn resolve(link: &Link, columns: Vec<Typed>) -> Result<Vec<Column>> {
+fn resolve(query: Query, columns: Vec<Typed>) -> Result<Vec<Column>> {
     let mut known = HashMap::new();
     let mut wanted: Vec<u32> = columns.iter().map(|column| column.oid).collect();
     loop {
         wanted.retain(|oid| Pg::from_oid(*oid).is_none() && !known.contains_key(oid));
-        let found = user_types(link, &wanted)?;
+        let found = user_types(query, &wanted)?;
         if found.is_empty() {
             break;
         }
@@ -134,12 +135,12 @@ fn define(oid: u32, known: &HashMap<u32, UserType>, definitions: &mut Vec<(Strin
     }
 }
 
-fn user_types(link: &Link, oids: &[u32]) -> Result<Vec<(u32, UserType)>> {
+fn user_types(query: Query, oids: &[u32]) -> Result<Vec<(u32, UserType)>> {
     if oids.is_empty() {
         return Ok(Vec::new());
     }
     let attributes = "FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped";
-    let rows = link.query(&format!(
+    let rows = query(&format!(
         "SELECT t.oid, format_type(t.oid, NULL), CASE WHEN t.typtype = 'b' AND t.typcategory = 'A' THEN 'A' ELSE t.typtype::text END,
                 t.typbasetype, t.typtypmod,
                 concat_ws(' ', t.typbasetype, t.typelem, r.rngsubtype, (SELECT string_agg(atttypid::text, ' ') {attributes})),

@@ -30,6 +30,19 @@ const SETTINGS: &str = "SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
     SET extra_float_digits = 3; SET bytea_output = 'hex'; SET standard_conforming_strings = on; \
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0";
 
+pub fn settings(purpose: Purpose) -> String {
+    // A writer keeps the server's zone, in which the target's own defaults and triggers tell the time.
+    let manners = match purpose {
+        Purpose::Read | Purpose::Plan => {
+            "SET TimeZone = 'UTC'; SET default_transaction_read_only = on; SET lock_timeout = '10s'"
+        }
+        // Staging need not wait for the disk. The publishing transaction does, which covers all before it.
+        Purpose::Write => "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off",
+        Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
+    };
+    format!("{SETTINGS}; {manners}")
+}
+
 impl Link {
     pub fn open(connection: &Connection, purpose: Purpose) -> Result<Link> {
         let (config, tls) = login::config(connection)?;
@@ -55,21 +68,12 @@ impl Link {
             schema: None,
             version: 0,
         };
-        // A writer keeps the server's zone, in which the target's own defaults and triggers tell the time.
-        let manners = match purpose {
-            Purpose::Read | Purpose::Plan => {
-                "SET TimeZone = 'UTC'; SET default_transaction_read_only = on; SET lock_timeout = '10s'"
-            }
-            // Staging need not wait for the disk. The publishing transaction does, which covers all before it.
-            Purpose::Write => "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off",
-            Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
-        };
         // With this setting the server notices a killed client during a long statement, and so frees its lease.
         let facts = "SELECT current_schema(), current_setting('server_version_num'), \
             CASE WHEN version() NOT LIKE '%Visual C%' AND current_setting('client_connection_check_interval', true) IS NOT NULL \
             THEN set_config('client_connection_check_interval', '250', false) END";
         let [schema, version] =
-            catalog::cells(link.query(&format!("{SETTINGS}; {manners}; {facts}"))?.pop().unwrap_or_default());
+            catalog::cells(link.query(&format!("{}; {facts}", settings(purpose)))?.pop().unwrap_or_default());
         (link.schema, link.version) = (Some(schema).filter(|schema| !schema.is_empty()), version.parse().unwrap_or(0));
         Ok(link)
     }

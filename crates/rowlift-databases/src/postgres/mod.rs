@@ -18,8 +18,10 @@ use futures_util::SinkExt;
 use rowlift_core::{Column, Error, ReadOptions, Result, Source};
 use tokio_postgres::CopyInSink;
 
-use self::dialect::Postgres;
+pub use self::catalog::columns;
+pub use self::dialect::Postgres;
 use self::link::Link;
+pub use self::link::settings;
 use crate::dialect::Dialect;
 use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
 use crate::{Connection, SourceOptions};
@@ -88,7 +90,7 @@ impl Session for PostgresSession {
     }
 
     fn columns(&mut self, schema: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
-        catalog::columns(&self.link, schema, &Postgres.literals(tables))
+        columns(&mut |sql| self.link.query(sql), schema, &Postgres.literals(tables))
     }
 
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()> {

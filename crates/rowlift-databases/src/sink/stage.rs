@@ -114,7 +114,8 @@ impl<'s> TableStage<'s> {
             }
         };
         let dialect = session.dialect();
-        let native_format = dialect.native_format(&load.columns).filter(|_| numbering.is_none());
+        let native_format =
+            dialect.native_format(&load.columns).filter(|_| numbering.is_none() && session.takes_native_rows());
         let pace = Pace::new(
             dialect.traits().keyless_loads_collide && !load.has_key && !options.set_aside && ledger.is_none(),
         );

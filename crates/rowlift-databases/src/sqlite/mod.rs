@@ -3,7 +3,7 @@
 mod dialect;
 mod insert;
 mod source;
-mod tagged;
+pub mod tagged;
 mod types;
 
 use std::path::{Path, PathBuf};
@@ -14,11 +14,12 @@ use rowlift_core::{Column, Error, ErrorKind, ReadOptions, Result, Source, interr
 use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags, ffi};
 
-use self::dialect::Sqlite;
+pub use self::dialect::Sqlite;
 use self::insert::Inserter;
+pub use self::source::{loosely_typed, query_table};
 use crate::catalog::{cells, parse_default};
 use crate::dialect::Dialect;
-use crate::session::{BulkLoad, Purpose, Relation, Rows, SPACE_FIX, Session, TextRow};
+use crate::session::{BulkLoad, Purpose, Query, Relation, Rows, SPACE_FIX, Session, TextRow};
 use crate::{Connection, SourceOptions};
 
 const ENGINE: &str = "sqlite";
@@ -119,6 +120,32 @@ fn translate(error: rusqlite::Error) -> Error {
     }
 }
 
+pub fn columns(query: Query, tables: &[String]) -> Result<Vec<(String, Column)>> {
+    let tables = Sqlite.literals(tables);
+    // A lone INTEGER key is the row's own number, unless the table has an index for its key.
+    let rows = query(&format!(
+        "SELECT t.name, c.name, c.type, c.\"notnull\", c.dflt_value, c.hidden,
+                c.pk = 1 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(t.name) WHERE origin = 'pk') AND t.rootpage > 0
+         FROM sqlite_schema t, pragma_table_xinfo(t.name) c
+         WHERE t.type IN ('table', 'view') AND t.name IN ({tables}) AND c.hidden <> 1 ORDER BY t.name, c.cid"
+    ))?;
+    let mut columns = Vec::new();
+    for [table, name, declaration, required, default, hidden, is_row_id] in rows.into_iter().map(cells) {
+        let mut column = types::column(&name, &declaration);
+        (column.nullable, column.generated) = (required != "1" && is_row_id != "1", hidden != "0");
+        column.default = parse_default(&default);
+        if is_row_id == "1" {
+            // The table of counters exists only once some table has AUTOINCREMENT.
+            let last = query(&format!("SELECT seq FROM sqlite_sequence WHERE name = {}", Sqlite.literal(&table)))
+                .ok()
+                .and_then(|mut rows| rows.pop()?.pop()?);
+            column.next_id = Some(last.and_then(|last| last.parse().ok()).unwrap_or(0) + 1);
+        }
+        columns.push((table, column));
+    }
+    Ok(columns)
+}
+
 impl Session for SqliteSession {
     fn dialect(&self) -> Arc<dyn Dialect> {
         Arc::new(Sqlite)
@@ -159,30 +186,7 @@ impl Session for SqliteSession {
     }
 
     fn columns(&mut self, _: &str, tables: &[String]) -> Result<Vec<(String, Column)>> {
-        let tables = Sqlite.literals(tables);
-        // A lone INTEGER key is the row's own number, unless the table has an index for its key.
-        let rows = self.query(&format!(
-            "SELECT t.name, c.name, c.type, c.\"notnull\", c.dflt_value, c.hidden,
-                    c.pk = 1 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(t.name) WHERE origin = 'pk') AND t.rootpage > 0
-             FROM sqlite_schema t, pragma_table_xinfo(t.name) c
-             WHERE t.type IN ('table', 'view') AND t.name IN ({tables}) AND c.hidden <> 1 ORDER BY t.name, c.cid"
-        ))?;
-        let mut columns = Vec::new();
-        for [table, name, declaration, required, default, hidden, is_row_id] in rows.into_iter().map(cells) {
-            let mut column = types::column(&name, &declaration);
-            (column.nullable, column.generated) = (required != "1" && is_row_id != "1", hidden != "0");
-            column.default = parse_default(&default);
-            if is_row_id == "1" {
-                // The table of counters exists only once some table has AUTOINCREMENT.
-                let last = self
-                    .value(&format!("SELECT seq FROM sqlite_sequence WHERE name = {}", Sqlite.literal(&table)))
-                    .ok()
-                    .flatten();
-                column.next_id = Some(last.and_then(|last| last.parse().ok()).unwrap_or(0) + 1);
-            }
-            columns.push((table, column));
-        }
-        Ok(columns)
+        columns(&mut |sql| self.query(sql), tables)
     }
 
     fn send(&mut self, load: &BulkLoad, rows: Rows) -> Result<()> {

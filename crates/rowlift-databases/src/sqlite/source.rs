@@ -25,6 +25,9 @@ use crate::source::finish_batch;
 
 type Shared = Arc<Mutex<rusqlite::Connection>>;
 
+/// Runs a query, and hands over its [`tagged`] rows in chunks for as long as more are wanted. Tells whether that was all.
+pub type Scan = Arc<dyn Fn(&ReadOptions, &mut dyn FnMut(Vec<u8>, usize) -> bool) -> Result<bool> + Send + Sync>;
+
 pub fn open(
     database: rusqlite::Connection,
     connection: &Connection,
@@ -44,22 +47,26 @@ pub fn open(
             }
             Relation::Query(sql) => (describe_query(&database.lock(), &sql).at(&label)?, sql, None),
         };
-        let candidates = table.columns.iter().map(Candidates::of).collect();
-        let mut source = SqliteSource {
-            database: database.clone(),
-            label,
-            settled: Vec::new(),
-            table,
-            sql,
-            rows,
-            candidates,
-            complete: false,
-            options: options.clone(),
-        };
-        source.narrow(Some(1 << 18))?;
-        Ok(Box::new(source) as Box<dyn Source>)
+        let (file, database) = (database.lock().path().map(String::from), database.clone());
+        let scan: Scan = Arc::new(move |options, take| read(&database, &sql, options, take));
+        loosely_typed(table, label, scan, rows.zip(file), options)
     };
     relations.into_iter().map(source).collect()
+}
+
+/// `stored` is a table's count of rows and its file.
+pub fn loosely_typed(
+    table: Table,
+    label: Arc<str>,
+    scan: Scan,
+    stored: Option<(u64, String)>,
+    options: &ReadOptions,
+) -> Result<Box<dyn Source>> {
+    let (candidates, options) = (table.columns.iter().map(Candidates::of).collect(), options.clone());
+    let mut source =
+        SqliteSource { scan, label, settled: Vec::new(), table, stored, candidates, complete: false, options };
+    source.narrow(Some(1 << 18))?;
+    Ok(Box::new(source))
 }
 
 fn describe_query(database: &rusqlite::Connection, sql: &str) -> Result<Table> {
@@ -67,13 +74,16 @@ fn describe_query(database: &rusqlite::Connection, sql: &str) -> Result<Table> {
     if !statement.readonly() || statement.column_count() == 0 {
         return Err(Error::new("the statement is not a query").fix("a source is only read, so give a SELECT"));
     }
-    let columns = statement.columns().collect::<Vec<_>>();
-    let names = names::distinct(columns.iter().map(|column| column.name().into()));
-    let column = |(name, column): (&String, &rusqlite::Column)| {
-        // A compound query reports the declaration of its first part only, so that is no more than a hint.
-        Column { native: None, ..types::column(name, column.decl_type().unwrap_or_default()) }
-    };
-    Ok(Table::new(TableName::new("query"), names.iter().zip(&columns).map(column).collect()))
+    let columns: Vec<_> = statement.columns().collect();
+    Ok(query_table(columns.iter().map(|column| (column.name(), column.decl_type().unwrap_or_default()))))
+}
+
+/// For the names and declarations of a query's columns.
+pub fn query_table<'c>(columns: impl Iterator<Item = (&'c str, &'c str)> + Clone) -> Table {
+    let names = names::distinct(columns.clone().map(|(name, _)| name.into()));
+    // A compound query reports the declaration of its first part only, so that is no more than a hint.
+    let column = |(name, (_, declaration)): (&String, _)| Column { native: None, ..types::column(name, declaration) };
+    Table::new(TableName::new("query"), names.iter().zip(columns).map(column).collect())
 }
 
 /// The types that hold all of a column's values so far, best first.
@@ -168,19 +178,17 @@ fn push_converted(value: ValueRef, builder: &mut Builder, scratch: &mut Vec<u8>)
 }
 
 struct SqliteSource {
-    database: Shared,
+    scan: Scan,
     label: Arc<str>,
     table: Table,
     settled: Vec<Column>,
-    sql: String,
-    rows: Option<u64>,
+    stored: Option<(u64, String)>,
     candidates: Vec<Candidates>,
     /// The candidates have met every row.
     complete: bool,
     options: ReadOptions,
 }
 
-/// Runs the query, and hands over its rows in chunks for as long as `take` wants more. Tells whether that was all.
 fn read(
     database: &Shared,
     sql: &str,
@@ -217,7 +225,7 @@ impl SqliteSource {
     fn narrow(&mut self, sample: Option<usize>) -> Result<()> {
         let options = ReadOptions { chunk_bytes: sample.unwrap_or(self.options.chunk_bytes), ..self.options.clone() };
         let (all, mut scratch) = (&mut self.candidates, Vec::new());
-        let narrow = |data: Vec<u8>, _| {
+        let mut narrow = |data: Vec<u8>, _| {
             let mut builders: Vec<Vec<Builder>> =
                 all.iter().map(|column| column.types.iter().map(|ty| Builder::new(ty, 0)).collect()).collect();
             for (value, position) in
@@ -239,7 +247,7 @@ impl SqliteSource {
                 .for_each(|(column, left)| column.types = left.iter().map(|builder| builder.ty().clone()).collect());
             sample.is_none()
         };
-        self.complete = read(&self.database, &self.sql, &options, narrow).at(&self.label)?;
+        self.complete = (self.scan)(&options, &mut narrow).at(&self.label)?;
         Ok(())
     }
 }
@@ -273,11 +281,11 @@ impl Source for SqliteSource {
 
     fn open(&self, _: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let (sender, receiver) = sync_channel(2);
-        let (database, sql, options) = (self.database.clone(), self.sql.clone(), self.options.clone());
+        let (scan, options) = (self.scan.clone(), self.options.clone());
         // The end is a message of its own, so that a reader that died is not taken for one that finished.
         std::thread::spawn(move || {
-            let outcome = read(&database, &sql, &options, |data, rows| sender.send(Ok(Some((data, rows)))).is_ok());
-            drop(database);
+            let outcome = scan(&options, &mut |data, rows| sender.send(Ok(Some((data, rows)))).is_ok());
+            drop(scan);
             sender.send(outcome.map(|_| None)).ok();
         });
         let mut rows_before = 0;
@@ -296,9 +304,7 @@ impl Source for SqliteSource {
     }
 
     fn version(&self, _: &Part) -> Result<Option<Version>> {
-        let Some(path) = self.database.lock().path().map(String::from).filter(|_| self.rows.is_some()) else {
-            return Ok(None);
-        };
+        let Some((_, path)) = &self.stored else { return Ok(None) };
         Ok(Some(Version::of_files(&[path.as_ref(), format!("{path}-wal").as_ref()])))
     }
 
@@ -307,7 +313,7 @@ impl Source for SqliteSource {
     }
 
     fn weight(&self) -> Option<u64> {
-        self.rows
+        self.stored.as_ref().map(|(rows, _)| *rows)
     }
 }
 

@@ -7,6 +7,7 @@ mod docs;
 mod folders;
 mod harness;
 mod messy_files;
+mod odbc;
 mod real_data;
 mod resuming;
 mod round_trips;

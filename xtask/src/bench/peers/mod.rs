@@ -6,7 +6,7 @@ mod tools;
 use std::process::Command;
 
 use clap::ValueEnum;
-use rowlift_testkit::Engine;
+use rowlift_testkit::{Engine, odbc};
 
 use self::tools::Environment;
 pub use self::tools::Tools;
@@ -18,6 +18,7 @@ use super::shape::Dataset;
 pub enum Peer {
     Duckdb,
     Apitap,
+    ArrowOdbc,
     Polars,
     LoadData,
     Psql,
@@ -38,6 +39,7 @@ impl Peer {
         match (self, source, target) {
             (Peer::Duckdb, ..) => duckdb(source, target, tools),
             (Peer::Apitap, Place::Table(source), _) => apitap(source, target, environment),
+            (Peer::ArrowOdbc, Place::Table(source), Place::Parquet(_)) => arrow_odbc(source, target, environment),
             (Peer::Polars, Place::Csv(_), Place::Parquet(_)) => environment.python(
                 "import polars; polars.scan_csv(a[0], try_parse_dates=True).sink_parquet(a[1], compression='snappy')",
                 &[&source.endpoint(), &target.endpoint()],
@@ -76,6 +78,21 @@ fn duckdb(source: &Place, target: &Place, tools: &Tools) -> Command {
         Place::Csv(_) | Place::JsonLines(_) => format!("copy (from {from}) to {to}"),
     });
     tools.duckdb(&statements.join("; "))
+}
+
+/// It has no default that works for unbounded text, so it gets a bound that the data keeps.
+fn arrow_odbc(source: &Table, target: &Place, environment: &Environment) -> Command {
+    environment.python(
+        "import arrow_odbc, pyarrow.parquet as pq; \
+         batches = arrow_odbc.read_arrow_batches_from_odbc('select * from ' + a[1], a[0], max_text_size=4096); \
+         file = pq.ParquetWriter(a[2], batches.schema, compression='snappy'); \
+         [file.write_batch(batch) for batch in batches]; file.close()",
+        &[
+            &format!("{};ConnSettings=SET TimeZone TO 'UTC'", odbc::attributes(&source.database)),
+            source.name,
+            &target.endpoint(),
+        ],
+    )
 }
 
 fn apitap(source: &Table, target: &Place, environment: &Environment) -> Command {

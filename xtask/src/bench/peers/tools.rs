@@ -37,6 +37,7 @@ impl Tools {
                 // Later Sling packages download their binary when first run.
                 Peer::Sling => Environment::install("sling", &["sling-linux-amd64==1.4.11"]),
                 Peer::Ingestr => Environment::install("ingestr", &["ingestr==1.1.19"]),
+                Peer::ArrowOdbc => Environment::install("arrow-odbc", &["arrow-odbc==10.6.2", "pyarrow==27.0.0"]),
                 Peer::Dlt => {
                     Environment::install("dlt", &["dlt[postgres,parquet]==1.31.0", "sqlalchemy", "pymysql", "numpy"])
                 }

@@ -1,0 +1,100 @@
+//! Completes a connection string with what its driver needs in order to stream and to keep text whole.
+
+use rowlift_core::Result;
+
+use super::api::setting;
+use crate::Connection;
+use crate::connection::{attributes, unbraced};
+use crate::session::Purpose;
+
+type Options = &'static [(&'static str, &'static str)];
+
+struct Driver {
+    /// Parts of its name or of its file's, in lower case.
+    marks: &'static [&'static str],
+    /// Without these it would change values or transactions, so they override the user's.
+    required: Options,
+    /// For reading, where the user has not set them.
+    reading: Options,
+    /// With this its narrow text is UTF-8 in any locale, which is faster than UTF-16. The user may set it instead.
+    utf8: Options,
+    /// Whether narrow text is to be used at all.
+    is_narrow: bool,
+}
+
+const UNKNOWN: Driver = Driver { marks: &[], required: &[], reading: &[], utf8: &[], is_narrow: false };
+
+const DRIVERS: [Driver; 4] = [
+    Driver {
+        marks: &["psqlodbc", "postgresql unicode", "postgresql ansi"],
+        // The digit after the dash leaves savepoints to Rowlift.
+        required: &[("LFConversion", "0"), ("Protocol", "7.4-0"), ("BoolsAsChar", "0"), ("CvtNullDate", "0")],
+        // It fetches a whole block at a time where that is larger.
+        reading: &[("UseDeclareFetch", "1"), ("Fetch", "32")],
+        utf8: &[("ConnSettings", "{SET client_encoding TO 'UTF8'}")],
+        is_narrow: true,
+    },
+    Driver {
+        marks: &["maodbc", "mariadb"],
+        required: &[("CHARSET", "utf8mb4")],
+        reading: &[("FORWARDONLY", "1"), ("STREAMRS", "1"), ("NO_CACHE", "1")],
+        is_narrow: true,
+        ..UNKNOWN
+    },
+    Driver { marks: &["myodbc", "mysql odbc"], reading: &[("FORWARD_CURSOR", "1"), ("NO_CACHE", "1")], ..UNKNOWN },
+    Driver {
+        marks: &["sqlite3"],
+        required: &[("NoTXN", "0")],
+        reading: &[("StepAPI", "1"), ("NoCreat", "1")],
+        is_narrow: true,
+        ..UNKNOWN
+    },
+];
+
+pub struct Login {
+    pub string: String,
+    pub is_wide: bool,
+    pub secrets: Vec<String>,
+}
+
+/// Not every driver takes braces away, so they are used only where they are needed.
+fn braced(value: &str) -> String {
+    let is_plain = value.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if is_plain { value.into() } else { format!("{{{}}}", value.replace('}', "}}")) }
+}
+
+fn is_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["pwd", "passw", "passphrase", "secret", "token", "credential"].iter().any(|word| name.contains(word))
+        || name.ends_with("key")
+}
+
+pub fn login(connection: &Connection, purpose: Purpose) -> Result<Login> {
+    let given = attributes(connection.database.as_deref().unwrap_or_default())?;
+    let stated =
+        |key: &str| given.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|found| unbraced(found.1));
+    let in_dsn = |key: &str| setting("odbc.ini", &stated("DSN")?, key);
+    let name = stated("Driver").or_else(|| in_dsn("Driver")).unwrap_or_default();
+    let file = setting("odbcinst.ini", &name, "Driver").unwrap_or(name);
+    let file = file.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
+    let driver = DRIVERS.iter().find(|driver| driver.marks.iter().any(|mark| file.contains(mark))).unwrap_or(&UNKNOWN);
+
+    // On Windows a DSN lists every option, whether or not the user has touched it.
+    let is_free = |(key, _): &&(&str, &str)| stated(key).is_none() && (cfg!(windows) || in_dsn(key).is_none());
+    let is_kept = |(name, _): &&(&str, &str)| !driver.required.iter().any(|(key, _)| name.eq_ignore_ascii_case(key));
+    // There the manager also takes narrow text to be in the system's code page.
+    let is_narrow = driver.is_narrow && !cfg!(windows) && driver.utf8.iter().all(|option| is_free(&option));
+    let is_wide = super::switch(connection, "wide_text")?.unwrap_or(!is_narrow);
+    let reading = driver.reading.iter().filter(|_| matches!(purpose, Purpose::Read | Purpose::Plan));
+    let added = reading.chain(driver.utf8.iter().filter(|_| !is_wide)).filter(is_free).chain(driver.required);
+    let mut all: Vec<String> =
+        given.iter().filter(is_kept).chain(added).map(|(key, value)| format!("{key}={value}")).collect();
+
+    let password = connection.password()?;
+    all.extend(connection.user.iter().filter(|_| stated("UID").is_none()).map(|user| format!("UID={}", braced(user))));
+    all.extend(password.iter().map(|password| format!("PWD={}", braced(password))));
+    let others = given.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| unbraced(value));
+    let secrets = password.into_iter().chain(others).chain(["PWD", "Password"].into_iter().filter_map(in_dsn));
+    let secrets = secrets.flat_map(|secret| [secret.replace('}', "}}"), secret]).collect();
+    Ok(Login { string: all.join(";"), is_wide, secrets })
+}

@@ -1,0 +1,160 @@
+//! Reads tables and queries, all in one read-only transaction that is never committed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rowlift_core::{
+    At, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Type, names,
+};
+
+use super::api::Description;
+use super::client::Client;
+use super::cursor::{Block, Cursor};
+use super::dbms::Home;
+use super::decode::{Fetched, Layout, field};
+use super::pages::Pages;
+use super::{loose, types};
+use crate::dialect::Dialect;
+use crate::session::Relation;
+use crate::source::places;
+use crate::statement::{Piece, pieces};
+use crate::streamed::{Reader, Streamed};
+use crate::{Connection, SourceOptions};
+
+pub type Blocks<'b> = Box<dyn FnMut() -> Result<Option<Block>> + Send + 'b>;
+
+pub fn open(
+    client: &Client,
+    dialect: &dyn Dialect,
+    connection: &Connection,
+    relations: Vec<Relation>,
+    options: &SourceOptions,
+    read: &ReadOptions,
+) -> Result<Vec<Box<dyn Source>>> {
+    client.begin(&client.dbms.snapshot.iter().map(|&sql| sql.into()).collect::<Vec<_>>()).at(connection)?;
+    let source = |relation: Relation| {
+        let label = relation.label(connection);
+        if client.is(Home::Sqlite) {
+            return loose::source(client, relation, label, read);
+        }
+        let name = relation.table().map(|table| dialect.table(&table.name));
+        let (mut table, sql) = match relation {
+            Relation::Table(found) => {
+                let cell = |column: &Column| selected(client, column, dialect.quote(&column.name));
+                let cells: Vec<_> = found.table.columns.iter().map(cell).collect();
+                let sql = format!("SELECT {} FROM {}", cells.join(", "), dialect.table(&found.table.name));
+                (found.table, read.limit.map_or(sql.clone(), |rows| dialect.limited(&sql, rows)))
+            }
+            Relation::Query(sql) => query(client, dialect, sql).at(&label)?,
+        };
+        let layout = Layout {
+            fields: table.columns.iter().map(|column| field(column, client)).collect(),
+            own: table.columns.clone(),
+            zero_dates_as_null: options.zero_dates_as_null,
+            is_in_utc: client.dbms.home.is_some() || client.dbms.works_in_utc,
+        };
+        for column in table.columns.iter_mut().filter(|column| types::sql_type(column).is_some()) {
+            // Two databases may mean different things by one declaration, and a driver's lengths may be made up.
+            (column.native, column.limits.unrounded) = (None, None);
+            column.limits.max_chars.take_if(|_| name.is_none());
+            column.limits.max_bytes.take_if(|_| name.is_none());
+        }
+        let row_by_row = AtomicBool::new(client.dbms.single_rows);
+        let reader = Select { client: client.clone(), label, sql, name, layout, row_by_row, read: read.clone() };
+        Ok(Streamed::boxed(table, reader))
+    };
+    relations.into_iter().map(source).collect()
+}
+
+/// PostgreSQL's driver rewrites dates and times, which is slow and loses offsets, infinities and eras.
+fn selected(client: &Client, column: &Column, name: String) -> String {
+    match column.ty {
+        _ if !client.is(Home::Postgres) => name,
+        Type::Date | Type::Time(_) | Type::Timestamp(_) | Type::Instant(_) => format!("{name}::text"),
+        Type::Decimal { .. } | Type::Numeric if column.type_name().starts_with("money") => format!("{name}::numeric"),
+        _ => name,
+    }
+}
+
+/// The columns of a statement that only reads.
+pub fn describe(client: &Client, dialect: &dyn Dialect, sql: &str) -> Result<Vec<Description>> {
+    let all = || pieces(sql, dialect.lexicon()).map(|(piece, _)| piece);
+    let not_a_query = || Error::new("the statement is not a query").fix("a source is only read, so give one SELECT");
+    // A second statement could end the read-only transaction.
+    if client.dbms.home.is_some() && all().any(|piece| piece == Piece::Sign(";")) {
+        return Err(not_a_query());
+    }
+    let mut statement = client.statement()?;
+    statement.prepare(sql)?;
+    // Some drivers know the columns only once the query runs.
+    if statement.column_count()? == 0 && client.dbms.home.is_none() && begins_with(dialect, sql, &["select"]) {
+        statement = client.open(sql)?;
+    }
+    Some(statement.describe(client.is(Home::Sqlite))?).filter(|columns| !columns.is_empty()).ok_or_else(not_a_query)
+}
+
+fn begins_with(dialect: &dyn Dialect, sql: &str, keywords: &[&str]) -> bool {
+    let first = pieces(sql, dialect.lexicon()).find(|(piece, _)| matches!(piece, Piece::Word(_)));
+    first.is_some_and(|(_, word)| keywords.iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+}
+
+fn query(client: &Client, dialect: &dyn Dialect, sql: String) -> Result<(Table, String)> {
+    let found = describe(client, dialect, &sql)?;
+    let names = names::distinct(found.iter().map(|column| column.name.replace("?column?", "")));
+    let column = |(found, name)| Column { name, ..types::column(found, client.dbms) };
+    let mut table = Table::new(TableName::new("query"), found.iter().zip(names).map(column).collect());
+    table.upper_case = dialect.traits().upper_case;
+    if !client.is(Home::Postgres) || !begins_with(dialect, &sql, &["select", "with", "values", "table"]) {
+        return Ok((table, sql));
+    }
+    // The driver also streams only what begins with SELECT.
+    let aliases: Vec<String> = (0..found.len()).map(|position| format!("c{position}")).collect();
+    let cells: Vec<_> =
+        table.columns.iter().zip(&aliases).map(|(column, alias)| selected(client, column, alias.clone())).collect();
+    Ok((table, format!("SELECT {} FROM (\n{sql}\n) AS q({})", cells.join(", "), aliases.join(", "))))
+}
+
+struct Select {
+    client: Client,
+    label: Arc<str>,
+    sql: String,
+    /// The table, quoted, unless this is a query.
+    name: Option<String>,
+    layout: Layout,
+    row_by_row: AtomicBool,
+    read: ReadOptions,
+}
+
+impl Select {
+    fn blocks(&self) -> Result<Blocks<'_>> {
+        let (fields, bytes) = (self.layout.fields.clone(), self.read.chunk_bytes);
+        if let Some(table) = self.name.as_ref().filter(|_| self.read.limit.is_none())
+            && let Some(mut pages) = Pages::open(&self.client, table, &fields, bytes)
+        {
+            return Ok(Box::new(move || pages.next_block()));
+        }
+        let start = if self.row_by_row.load(Ordering::Relaxed) { Cursor::row_by_row } else { Cursor::new };
+        let mut cursor = start(self.client.open(&self.sql)?, fields, bytes)?;
+        Ok(Box::new(move || cursor.next_block()))
+    }
+}
+
+impl Reader for Select {
+    fn open(&self, part: &Part, columns: Arc<[Column]>) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
+        let (mut next_block, part, mut rows) = (self.blocks().at(&self.label)?, part.clone(), 0);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let block = next_block().at(&self.label).transpose()?.inspect_err(|error| {
+                self.row_by_row.fetch_or(error.kind() == ErrorKind::Misguess, Ordering::Relaxed);
+            });
+            Some(block.map(|block| {
+                let places = places(&self.label, &part, rows);
+                rows += block.rows as u64;
+                Box::new(Fetched { layout: &self.layout, columns: columns.clone(), block, places }) as _
+            }))
+        })))
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+}
