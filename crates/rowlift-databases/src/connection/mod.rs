@@ -183,9 +183,10 @@ impl Connection {
     pub(crate) const NETWORK_OPTIONS: &[&str] =
         &["tls", "sslmode", "ca", "sslrootcert", "cert", "sslcert", "key", "sslkey", "ssh", "ssh_config"];
 
-    /// The file, if the database is an embedded one that exists.
+    /// The file, if the database is an embedded one that exists, also where a driver opens it.
     pub fn file(&self) -> Option<PathBuf> {
-        Path::new(self.database.as_ref().filter(|_| self.is_embedded)?).canonicalize().ok()
+        let path = if self.is_embedded { self.database.clone() } else { crate::odbc::file(self) };
+        Path::new(&path?).canonicalize().ok()
     }
 
     pub(crate) fn table_label(&self, table: &TableName) -> String {

@@ -6,17 +6,46 @@ use rowlift_core::Result;
 
 use super::api::{Attribute, CType, Info, Link, Listing, Statement};
 use super::cursor::{Cursor, Field};
-use super::dbms::{Dbms, Home};
+use super::dbms::{self, Dbms, Home};
 use super::decode::utf8;
-use crate::session::TextRow;
+use super::drivers::{Options, login};
+use crate::session::{Purpose, TextRow};
+use crate::{Connection, mysql, postgres};
 
 #[derive(Clone)]
 pub struct Client {
     pub link: Arc<Link>,
     pub dbms: &'static Dbms,
+    pub is_mariadb: bool,
 }
 
 impl Client {
+    pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Self> {
+        let (options, login) = (Options::of(connection)?, login(connection, purpose)?);
+        let link = Link::open(&login.string, login.is_wide, login.secrets, connection.connect_timeout())?;
+        match purpose {
+            // A driver need not have this mode, so nothing relies on it alone.
+            Purpose::Read | Purpose::Plan => drop(link.set(Attribute::ReadOnly, 1)),
+            Purpose::CleanUp => link.ignore_interrupts(),
+            Purpose::Write => {}
+        }
+        let named = dbms::named(&link.text(Info::DbmsName));
+        // Redshift, for one, passes for a PostgreSQL whose catalog is too old.
+        let is_too_old = named.home == Some(Home::Postgres) && link.version(Info::DbmsVersion) < vec![12];
+        let dbms = if options.is_standard || is_too_old { &dbms::UNKNOWN } else { named };
+        let mut client = Client { link, dbms, is_mariadb: false };
+        let settings = match dbms.home {
+            Some(Home::Postgres) => vec![postgres::settings(purpose)],
+            Some(Home::MySql) => {
+                client.is_mariadb =
+                    client.value("SELECT version()")?.is_some_and(|version| version.contains("MariaDB"));
+                vec![format!("SET {}", mysql::settings(purpose, client.is_mariadb))]
+            }
+            _ => dbms.settings.iter().map(|&sql| sql.into()).collect(),
+        };
+        settings.iter().try_for_each(|sql| client.execute(sql).map(drop)).map(|()| client)
+    }
+
     pub fn is(&self, home: Home) -> bool {
         self.dbms.home == Some(home)
     }

@@ -40,8 +40,8 @@ pub struct Dbms {
     pub savepoint: Option<Savepoint>,
     pub row_limit: Option<RowLimit>,
     pub rename: fn(&dyn Dialect, &TableName, &TableName) -> String,
-    /// What compares the text `{}` by its bytes.
-    pub exact_text: &'static str,
+    /// What compares the text `{}` by its bytes. If nothing is known, some functions are tried.
+    pub exact_text: Option<&'static str>,
     /// What follows the type of a key's text.
     pub key_collation: &'static str,
     /// Declarations that are better than the driver's first offer for a type.
@@ -68,7 +68,7 @@ pub const UNKNOWN: Dbms = Dbms {
     savepoint: None,
     row_limit: None,
     rename: |sql, from, to| format!("ALTER TABLE {} RENAME TO {}", sql.table(from), sql.quote(&to.name)),
-    exact_text: "{}",
+    exact_text: None,
     key_collation: "",
     declarations: &[],
     instant: None,
@@ -128,7 +128,7 @@ static KNOWN: [Dbms; 7] = [
         }),
         row_limit: Some(RowLimit::Top),
         rename: |sql, from, to| format!("EXEC sp_rename {}, {}", sql.literal(&sql.table(from)), sql.literal(&to.name)),
-        exact_text: "CAST({} AS varbinary(max))",
+        exact_text: Some("CAST({} AS varbinary(max))"),
         key_collation: " COLLATE Latin1_General_100_BIN2",
         declarations: &[
             (sql::WLONGVARCHAR, "nvarchar(max)"),
@@ -157,6 +157,7 @@ static KNOWN: [Dbms; 7] = [
         ],
         instant: Some("TIMESTAMP(9) WITH LOCAL TIME ZONE"),
         short_length: Some(1000),
+        exact_text: Some("{}"),
         empty_is_null: true,
         works_in_utc: true,
         integers_as_text: true,
@@ -174,7 +175,7 @@ static KNOWN: [Dbms; 7] = [
         }),
         row_limit: Some(RowLimit::FetchFirst),
         rename: rename_table,
-        exact_text: "({} || '.')",
+        exact_text: Some("({} || '.')"),
         declarations: &[(sql::WLONGVARCHAR, "CLOB(1G)"), (sql::LONGVARBINARY, "BLOB(1G)")],
         short_length: Some(1000),
         ..UNKNOWN

@@ -6,7 +6,7 @@ use rowlift_core::{Column, Result, Table, TableName, Type};
 use super::api::Info;
 use super::client::Client;
 use super::dbms::{Dbms, RowLimit};
-use super::types::{ENGINE, Offers};
+use super::types::{ENGINE, Offers, has_zone};
 use crate::catalog::Question;
 use crate::dialect::{Dialect, Savepoint, Traits, Transaction, Update, differs_or_one_is_null};
 use crate::session::Purpose;
@@ -21,6 +21,7 @@ pub struct Standard {
     qualifies: bool,
     offers: Offers,
     savepoint: Option<Savepoint>,
+    exact_text: &'static str,
 }
 
 /// The standard's savepoints, if the database turns out to have them.
@@ -33,11 +34,18 @@ fn try_savepoints(client: &Client) -> Result<Option<Savepoint>> {
     client.end(false).map(|()| works.then_some(Savepoint { set, undo, release }))
 }
 
+/// A function that tells apart texts that a collation may call equal, if the database turns out to have one.
+fn try_exact_text(client: &Client) -> Option<&'static str> {
+    ["HEX({})", "MD5({})"]
+        .into_iter()
+        .find(|function| client.value(&format!("SELECT {}", function.replace("{}", "'a'"))).is_ok())
+}
+
 impl Standard {
     pub fn new(client: &Client, purpose: Purpose) -> Result<Self> {
         const DDL_TOO: u16 = 2;
         const UPPER_CASE: u16 = 1;
-        let (Client { link, dbms }, writes) = (client, purpose == Purpose::Write);
+        let (Client { link, dbms, .. }, writes) = (client, purpose == Purpose::Write);
         let offers = if purpose == Purpose::Read { Offers::none(dbms) } else { Offers::list(client)? };
         let limit = |info, usual| Some(usize::from(link.number(info))).filter(|&limit| limit > 0).unwrap_or(usual);
         let traits = Traits {
@@ -60,8 +68,17 @@ impl Standard {
             None if writes && client.has_transactions() => try_savepoints(client)?,
             known => known,
         };
+        let exact_text = dbms.exact_text.or_else(|| writes.then(|| try_exact_text(client))?).unwrap_or("{}");
         let qualifies = link.number(Info::SchemaUsage) != 0 || link.number(Info::CatalogUsage) != 0;
-        Ok(Self { dbms, traits, quote: link.text(Info::IdentifierQuote).trim().into(), qualifies, offers, savepoint })
+        Ok(Self {
+            dbms,
+            traits,
+            quote: link.text(Info::IdentifierQuote).trim().into(),
+            qualifies,
+            offers,
+            savepoint,
+            exact_text,
+        })
     }
 }
 
@@ -103,8 +120,11 @@ impl Dialect for Standard {
 
     fn constant(&self, column: &Column, text: &str) -> String {
         match column.ty {
-            // Both a BIT and a BOOLEAN take these.
-            Type::Boolean => if text == "true" { "'1'" } else { "'0'" }.into(),
+            Type::Boolean if column.type_name().to_lowercase().starts_with("bool") => text.into(),
+            Type::Boolean => u8::from(text == "true").to_string(),
+            Type::Instant(_) if has_zone(&column.type_name()) && !self.dbms.works_in_utc => {
+                self.literal(&format!("{text}+00:00"))
+            }
             _ if column.ty.is_number() => text.into(),
             _ => self.literal(text),
         }
@@ -158,7 +178,7 @@ impl Dialect for Standard {
 
     fn differs(&self, column: &Column, left: &str, right: &str) -> String {
         let exact = |side: &str| match column.ty {
-            Type::Text | Type::Json => self.dbms.exact_text.replace("{}", side),
+            Type::Text | Type::Json => self.exact_text.replace("{}", side),
             _ => side.into(),
         };
         differs_or_one_is_null(left, right, &format!("{} <> {}", exact(left), exact(right)))
@@ -166,13 +186,16 @@ impl Dialect for Standard {
 
     /// The catalog functions do not tell a collation.
     fn compares_loosely(&self, column: &Column) -> bool {
-        column.ty == Type::Text && self.dbms.exact_text != "{}"
+        column.ty == Type::Text && self.exact_text != "{}"
     }
 
     fn update_from(&self, update: &Update) -> String {
         let Update { target, source, matched, condition, values } = update;
-        let assignment =
-            |(column, value): &(String, String)| format!("{column} = (SELECT {value} FROM {source} s WHERE {matched})");
+        // A literal in a subquery would lose its freedom to take the column's type.
+        let assignment = |(column, value): &(String, String)| match value.contains("s.") {
+            true => format!("{column} = (SELECT {value} FROM {source} s WHERE {matched})"),
+            false => format!("{column} = {value}"),
+        };
         let assignments = values.iter().map(assignment).collect::<Vec<_>>().join(", ");
         format!(
             "UPDATE {target} SET {assignments} WHERE EXISTS (SELECT 1 FROM {source} s WHERE {matched} AND {condition})"

@@ -1,28 +1,30 @@
 //! Completes a connection string with what its driver needs in order to stream and to keep text whole.
 
-use rowlift_core::Result;
+use rowlift_core::{Error, Result};
 
 use super::api::setting;
 use crate::Connection;
 use crate::connection::{attributes, unbraced};
 use crate::session::Purpose;
 
-type Options = &'static [(&'static str, &'static str)];
+type Attributes = &'static [(&'static str, &'static str)];
 
 struct Driver {
     /// Parts of its name or of its file's, in lower case.
     marks: &'static [&'static str],
     /// Without these it would change values or transactions, so they override the user's.
-    required: Options,
+    required: Attributes,
     /// For reading, where the user has not set them.
-    reading: Options,
+    reading: Attributes,
     /// With this its narrow text is UTF-8 in any locale, which is faster than UTF-16. The user may set it instead.
-    utf8: Options,
+    utf8: Attributes,
     /// Whether narrow text is to be used at all.
     is_narrow: bool,
 }
 
 const UNKNOWN: Driver = Driver { marks: &[], required: &[], reading: &[], utf8: &[], is_narrow: false };
+
+const SQLITE: &[&str] = &["sqlite3"];
 
 const DRIVERS: [Driver; 4] = [
     Driver {
@@ -43,13 +45,36 @@ const DRIVERS: [Driver; 4] = [
     },
     Driver { marks: &["myodbc", "mysql odbc"], reading: &[("FORWARD_CURSOR", "1"), ("NO_CACHE", "1")], ..UNKNOWN },
     Driver {
-        marks: &["sqlite3"],
-        required: &[("NoTXN", "0")],
+        marks: SQLITE,
+        // With both, a column's name is neither given its table's nor cut at a dot.
+        required: &[("NoTXN", "0"), ("ShortNames", "1"), ("LongNames", "1")],
         reading: &[("StepAPI", "1"), ("NoCreat", "1")],
         is_narrow: true,
         ..UNKNOWN
     },
 ];
+
+/// Rowlift's own options for an ODBC connection.
+pub struct Options {
+    pub parameter_arrays: Option<bool>,
+    pub wide_text: Option<bool>,
+    pub is_standard: bool,
+}
+
+impl Options {
+    pub fn of(connection: &Connection) -> Result<Self> {
+        connection.check_options(&[&["parameter_arrays", "wide_text", "dialect", "schema"]])?;
+        let choice = |name: &str, yes: &str, no: &str| match connection.option(name) {
+            Some(word) if word != yes && word != no => Err(Error::new(format!("{name} must be {yes} or {no}"))),
+            word => Ok(word.map(|word| word == yes)),
+        };
+        Ok(Self {
+            parameter_arrays: choice("parameter_arrays", "on", "off")?,
+            wide_text: choice("wide_text", "on", "off")?,
+            is_standard: choice("dialect", "standard", "auto")? == Some(true),
+        })
+    }
+}
 
 pub struct Login {
     pub string: String,
@@ -69,31 +94,58 @@ fn is_secret(name: &str) -> bool {
         || name.ends_with("key")
 }
 
-pub fn login(connection: &Connection, purpose: Purpose) -> Result<Login> {
-    let given = attributes(connection.database.as_deref().unwrap_or_default())?;
-    let stated =
-        |key: &str| given.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|found| unbraced(found.1));
-    let in_dsn = |key: &str| setting("odbc.ini", &stated("DSN")?, key);
-    let name = stated("Driver").or_else(|| in_dsn("Driver")).unwrap_or_default();
-    let file = setting("odbcinst.ini", &name, "Driver").unwrap_or(name);
-    let file = file.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
-    let driver = DRIVERS.iter().find(|driver| driver.marks.iter().any(|mark| file.contains(mark))).unwrap_or(&UNKNOWN);
+/// The attributes of a connection string, and those of its DSN.
+struct Given<'c>(Vec<(&'c str, &'c str)>);
 
+impl<'c> Given<'c> {
+    fn of(connection: &'c Connection) -> Result<Self> {
+        attributes(connection.database.as_deref().unwrap_or_default()).map(Self)
+    }
+
+    fn stated(&self, key: &str) -> Option<String> {
+        self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| unbraced(value))
+    }
+
+    fn in_dsn(&self, key: &str) -> Option<String> {
+        setting("odbc.ini", &self.stated("DSN")?, key)
+    }
+
+    fn get(&self, key: &str) -> Option<String> {
+        self.stated(key).or_else(|| self.in_dsn(key))
+    }
+
+    fn driver(&self) -> &'static Driver {
+        let name = self.get("Driver").unwrap_or_default();
+        let path = setting("odbcinst.ini", &name, "Driver").unwrap_or(name);
+        let file = path.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
+        DRIVERS.iter().find(|driver| driver.marks.iter().any(|mark| file.contains(mark))).unwrap_or(&UNKNOWN)
+    }
+}
+
+/// The path of the database, if this is an ODBC connection to SQLite.
+pub fn file(connection: &Connection) -> Option<String> {
+    let given = Given::of(connection).ok().filter(|_| connection.address.starts_with("odbc:"))?;
+    given.get("Database").filter(|_| given.driver().marks == SQLITE)
+}
+
+pub fn login(connection: &Connection, purpose: Purpose) -> Result<Login> {
+    let given = Given::of(connection)?;
+    let (driver, stated, in_dsn) = (given.driver(), |key: &str| given.stated(key), |key: &str| given.in_dsn(key));
     // On Windows a DSN lists every option, whether or not the user has touched it.
     let is_free = |(key, _): &&(&str, &str)| stated(key).is_none() && (cfg!(windows) || in_dsn(key).is_none());
     let is_kept = |(name, _): &&(&str, &str)| !driver.required.iter().any(|(key, _)| name.eq_ignore_ascii_case(key));
     // There the manager also takes narrow text to be in the system's code page.
     let is_narrow = driver.is_narrow && !cfg!(windows) && driver.utf8.iter().all(|option| is_free(&option));
-    let is_wide = super::switch(connection, "wide_text")?.unwrap_or(!is_narrow);
+    let is_wide = Options::of(connection)?.wide_text.unwrap_or(!is_narrow);
     let reading = driver.reading.iter().filter(|_| matches!(purpose, Purpose::Read | Purpose::Plan));
     let added = reading.chain(driver.utf8.iter().filter(|_| !is_wide)).filter(is_free).chain(driver.required);
     let mut all: Vec<String> =
-        given.iter().filter(is_kept).chain(added).map(|(key, value)| format!("{key}={value}")).collect();
+        given.0.iter().filter(is_kept).chain(added).map(|(key, value)| format!("{key}={value}")).collect();
 
     let password = connection.password()?;
     all.extend(connection.user.iter().filter(|_| stated("UID").is_none()).map(|user| format!("UID={}", braced(user))));
     all.extend(password.iter().map(|password| format!("PWD={}", braced(password))));
-    let others = given.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| unbraced(value));
+    let others = given.0.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| unbraced(value));
     let secrets = password.into_iter().chain(others).chain(["PWD", "Password"].into_iter().filter_map(in_dsn));
     let secrets = secrets.flat_map(|secret| [secret.replace('}', "}}"), secret]).collect();
     Ok(Login { string: all.join(";"), is_wide, secrets })

@@ -14,6 +14,7 @@ mod drivers;
 mod loose;
 mod pages;
 mod parameters;
+mod snapshot;
 mod source;
 mod types;
 mod writer;
@@ -22,52 +23,24 @@ use std::sync::Arc;
 
 use rowlift_core::{Batch, Column, Error, ErrorKind, ReadOptions, Result, Source};
 
-use self::api::{Attribute, Info, Link};
+use self::api::Info;
 use self::catalog::Catalog;
 use self::client::Client;
 use self::dbms::Home;
 use self::dialect::Standard;
+use self::drivers::Options;
+pub use self::drivers::file;
 use self::writer::{Grouping, Undo, Writer, marks};
 use crate::catalog::Question;
 use crate::dialect::{Dialect, Transaction};
 use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
 use crate::{Connection, SourceOptions, mysql, postgres, sqlite};
 
-/// Which of two words an option is, if it is given.
-fn choice(connection: &Connection, name: &str, [yes, no]: [&str; 2]) -> Result<Option<bool>> {
-    match connection.option(name) {
-        Some(word) if word != yes && word != no => Err(Error::new(format!("{name} must be {yes} or {no}"))),
-        word => Ok(word.map(|word| word == yes)),
-    }
-}
-
-fn switch(connection: &Connection, name: &str) -> Result<Option<bool>> {
-    choice(connection, name, ["on", "off"])
-}
-
 pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Box<dyn Session>> {
-    connection.check_options(&[&["parameter_arrays", "wide_text", "dialect", "schema"]])?;
-    let arrays = switch(connection, "parameter_arrays")?;
-    let is_standard = choice(connection, "dialect", ["standard", "auto"])? == Some(true);
-    let login = drivers::login(connection, purpose)?;
-    let link = Link::open(&login.string, login.is_wide, login.secrets, connection.connect_timeout())?;
-    match purpose {
-        // A driver need not have this mode, so nothing relies on it alone.
-        Purpose::Read | Purpose::Plan => drop(link.set(Attribute::ReadOnly, 1)),
-        Purpose::CleanUp => link.ignore_interrupts(),
-        Purpose::Write => {}
-    }
-    let client =
-        Client { dbms: if is_standard { &dbms::UNKNOWN } else { dbms::named(&link.text(Info::DbmsName)) }, link };
-    client.dbms.settings.iter().try_for_each(|sql| client.execute(sql).map(drop))?;
-    let is_mariadb =
-        client.is(Home::MySql) && client.value("SELECT version()")?.is_some_and(|version| version.contains("MariaDB"));
+    let (arrays, client) = (Options::of(connection)?.parameter_arrays, Client::connect(connection, purpose)?);
     let dialect: Arc<dyn Dialect> = match client.dbms.home {
-        Some(Home::Postgres) => client.execute(&postgres::settings(purpose)).map(|_| Arc::new(postgres::Postgres))?,
-        Some(Home::MySql) => {
-            client.execute(&format!("SET {}", mysql::settings(purpose, is_mariadb)))?;
-            Arc::new(mysql::dialect(&mut |sql| client.query(sql), purpose, is_mariadb)?)
-        }
+        Some(Home::Postgres) => Arc::new(postgres::Postgres),
+        Some(Home::MySql) => Arc::new(mysql::dialect(&mut |sql| client.query(sql), purpose, client.is_mariadb)?),
         Some(Home::Sqlite) => Arc::new(sqlite::Sqlite),
         None => Arc::new(Standard::new(&client, purpose)?),
     };
@@ -78,7 +51,6 @@ pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Box<dyn Sess
         client,
         connection,
         dialect,
-        is_mariadb,
         arrays,
         in_transaction: false,
     }))
@@ -92,7 +64,6 @@ struct OdbcSession {
     client: Client,
     connection: Connection,
     dialect: Arc<dyn Dialect>,
-    is_mariadb: bool,
     /// The user's word on arrays of parameters.
     arrays: Option<bool>,
     in_transaction: bool,
@@ -172,7 +143,7 @@ impl Session for OdbcSession {
         let (query, listed) = (&mut |sql: &str| self.client.query(sql), self.dialect.literals(tables));
         match self.client.dbms.home {
             Some(Home::Postgres) => postgres::columns(query, schema, &listed),
-            Some(Home::MySql) => mysql::columns(query, self.is_mariadb, &self.dialect.literal(schema), &listed),
+            Some(Home::MySql) => mysql::columns(query, self.client.is_mariadb, &self.dialect.literal(schema), &listed),
             Some(Home::Sqlite) => sqlite::columns(query, tables),
             None => Catalog::new(&self.client, schema).columns(tables),
         }

@@ -2,7 +2,7 @@
 
 use rowlift_core::Result;
 
-use super::api::Info;
+use super::api::{CType, Info, Parameter, Slots, sql};
 use super::client::Client;
 use super::cursor::{Block, Cursor, Field};
 
@@ -11,8 +11,8 @@ const STREAMING: [u32; 3] = [3, 1, 17];
 const FIRST_ROWS: usize = 32;
 
 /// A `HANDLER` keeps its place between statements, needs no key, and sees the transaction's snapshot.
-pub struct Pages<'p> {
-    client: &'p Client,
+pub struct Pages {
+    client: Client,
     name: String,
     fields: Vec<Field>,
     block_bytes: usize,
@@ -21,11 +21,10 @@ pub struct Pages<'p> {
     direction: &'static str,
 }
 
-impl<'p> Pages<'p> {
+impl Pages {
     /// Nothing, if the driver streams or the table has no handler, as a view has none.
-    pub fn open(client: &'p Client, table: &str, fields: &[Field], block_bytes: usize) -> Option<Self> {
-        let version: Vec<u32> =
-            client.link.text(Info::DriverVersion).split('.').filter_map(|part| part.parse().ok()).collect();
+    pub fn open(client: &Client, table: &str, fields: &[Field], block_bytes: usize) -> Option<Self> {
+        let version = client.link.version(Info::DriverVersion);
         if !client.link.text(Info::DriverName).contains("maodbc") || version[..] >= STREAMING[..] {
             return None;
         }
@@ -34,15 +33,26 @@ impl<'p> Pages<'p> {
         all.ok().filter(|&count| count == fields.len())?;
         let name = format!("rowlift_{:x}", fastrand::u64(..));
         client.execute(&format!("HANDLER {table} OPEN AS {name}")).ok()?;
-        Some(Self { client, name, fields: fields.into(), block_bytes, rows: FIRST_ROWS, direction: "FIRST" })
+        Some(Self {
+            client: client.clone(),
+            name,
+            fields: fields.into(),
+            block_bytes,
+            rows: FIRST_ROWS,
+            direction: "FIRST",
+        })
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
         if self.rows == 0 {
             return Ok(None);
         }
-        let sql = format!("HANDLER {} READ {} LIMIT {}", self.name, self.direction, self.rows);
-        let block = Cursor::row_by_row(self.client.open(&sql)?, self.fields.clone(), usize::MAX)?.next_block()?;
+        // Without a parameter the driver would not expect rows.
+        let (mut statement, mut slots) = (self.client.statement()?, Slots::new(CType::Signed, 0, 1));
+        slots.set(0, &(self.rows as i64).to_ne_bytes());
+        statement.prepare(&format!("HANDLER {} READ {} LIMIT ?", self.name, self.direction))?;
+        statement.open_with(Parameter { slots, sql_type: sql::BIGINT, size: 0, scale: 0 })?;
+        let block = Cursor::row_by_row(statement, self.fields.clone(), usize::MAX)?.next_block()?;
         let full = block.as_ref().filter(|block| block.rows == self.rows);
         self.rows = full.map_or(0, |block| (self.block_bytes * block.rows / block.bytes()).clamp(1, block.rows * 4));
         self.direction = "NEXT";
@@ -50,7 +60,7 @@ impl<'p> Pages<'p> {
     }
 }
 
-impl Drop for Pages<'_> {
+impl Drop for Pages {
     fn drop(&mut self) {
         self.client.execute(&format!("HANDLER {} CLOSE", self.name)).ok();
     }

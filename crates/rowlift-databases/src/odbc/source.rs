@@ -1,4 +1,4 @@
-//! Reads tables and queries, all in one read-only transaction that is never committed.
+//! Reads tables and queries.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,15 +13,17 @@ use super::cursor::{Block, Cursor};
 use super::dbms::Home;
 use super::decode::{Fetched, Layout, field};
 use super::pages::Pages;
+use super::snapshot::Snapshot;
 use super::{loose, types};
 use crate::dialect::Dialect;
+use crate::postgres::{Size, page_condition};
 use crate::session::Relation;
-use crate::source::places;
+use crate::source::{Pooled, places};
 use crate::statement::{Piece, pieces};
 use crate::streamed::{Reader, Streamed};
 use crate::{Connection, SourceOptions};
 
-pub type Blocks<'b> = Box<dyn FnMut() -> Result<Option<Block>> + Send + 'b>;
+type Blocks = Box<dyn FnMut() -> Result<Option<Block>> + Send>;
 
 pub fn open(
     client: &Client,
@@ -31,18 +33,25 @@ pub fn open(
     options: &SourceOptions,
     read: &ReadOptions,
 ) -> Result<Vec<Box<dyn Source>>> {
-    client.begin(&client.dbms.snapshot.iter().map(|&sql| sql.into()).collect::<Vec<_>>()).at(connection)?;
+    let (snapshot, extents) = Snapshot::take(client, connection, &relations, read).at(connection)?;
+    let (snapshot, mut extents) = (Arc::new(snapshot), extents.into_iter());
     let source = |relation: Relation| {
         let label = relation.label(connection);
         if client.is(Home::Sqlite) {
             return loose::source(client, relation, label, read);
         }
         let name = relation.table().map(|table| dialect.table(&table.name));
+        let (size, is_alone) = name.as_ref().and_then(|_| extents.next()).unwrap_or_default();
         let (mut table, sql) = match relation {
             Relation::Table(found) => {
                 let cell = |column: &Column| selected(client, column, dialect.quote(&column.name));
                 let cells: Vec<_> = found.table.columns.iter().map(cell).collect();
-                let sql = format!("SELECT {} FROM {}", cells.join(", "), dialect.table(&found.table.name));
+                let sql = format!(
+                    "SELECT {} FROM {}{}",
+                    cells.join(", "),
+                    if is_alone { "ONLY " } else { "" },
+                    dialect.table(&found.table.name)
+                );
                 (found.table, read.limit.map_or(sql.clone(), |rows| dialect.limited(&sql, rows)))
             }
             Relation::Query(sql) => query(client, dialect, sql).at(&label)?,
@@ -60,7 +69,8 @@ pub fn open(
             column.limits.max_bytes.take_if(|_| name.is_none());
         }
         let row_by_row = AtomicBool::new(client.dbms.single_rows);
-        let reader = Select { client: client.clone(), label, sql, name, layout, row_by_row, read: read.clone() };
+        let reader =
+            Select { snapshot: snapshot.clone(), size, label, sql, name, layout, row_by_row, read: read.clone() };
         Ok(Streamed::boxed(table, reader))
     };
     relations.into_iter().map(source).collect()
@@ -90,7 +100,7 @@ pub fn describe(client: &Client, dialect: &dyn Dialect, sql: &str) -> Result<Vec
     if statement.column_count()? == 0 && client.dbms.home.is_none() && begins_with(dialect, sql, &["select"]) {
         statement = client.open(sql)?;
     }
-    Some(statement.describe(client.is(Home::Sqlite))?).filter(|columns| !columns.is_empty()).ok_or_else(not_a_query)
+    Some(statement.describe()?).filter(|columns| !columns.is_empty()).ok_or_else(not_a_query)
 }
 
 fn begins_with(dialect: &dyn Dialect, sql: &str, keywords: &[&str]) -> bool {
@@ -115,7 +125,8 @@ fn query(client: &Client, dialect: &dyn Dialect, sql: String) -> Result<(Table, 
 }
 
 struct Select {
-    client: Client,
+    snapshot: Arc<Snapshot>,
+    size: Size,
     label: Arc<str>,
     sql: String,
     /// The table, quoted, unless this is a query.
@@ -126,35 +137,65 @@ struct Select {
 }
 
 impl Select {
-    fn blocks(&self) -> Result<Blocks<'_>> {
+    fn blocks(&self, client: &Client, part: &Part) -> Result<Blocks> {
         let (fields, bytes) = (self.layout.fields.clone(), self.read.chunk_bytes);
         if let Some(table) = self.name.as_ref().filter(|_| self.read.limit.is_none())
-            && let Some(mut pages) = Pages::open(&self.client, table, &fields, bytes)
+            && let Some(mut pages) = Pages::open(client, table, &fields, bytes)
         {
             return Ok(Box::new(move || pages.next_block()));
         }
         let start = if self.row_by_row.load(Ordering::Relaxed) { Cursor::row_by_row } else { Cursor::new };
-        let mut cursor = start(self.client.open(&self.sql)?, fields, bytes)?;
+        let mut cursor = start(client.open(&format!("{}{}", self.sql, page_condition(part)))?, fields, bytes)?;
         Ok(Box::new(move || cursor.next_block()))
     }
 }
 
 impl Reader for Select {
+    fn parts(&self) -> Result<Vec<Part>> {
+        Ok(self.snapshot.parts(self.size))
+    }
+
     fn open(&self, part: &Part, columns: Arc<[Column]>) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        let (mut next_block, part, mut rows) = (self.blocks().at(&self.label)?, part.clone(), 0);
-        Ok(Box::new(std::iter::from_fn(move || {
-            let block = next_block().at(&self.label).transpose()?.inspect_err(|error| {
-                self.row_by_row.fetch_or(error.kind() == ErrorKind::Misguess, Ordering::Relaxed);
-            });
-            Some(block.map(|block| {
-                let places = places(&self.label, &part, rows);
-                rows += block.rows as u64;
-                Box::new(Fetched { layout: &self.layout, columns: columns.clone(), block, places }) as _
-            }))
-        })))
+        let client = self.snapshot.client()?;
+        let blocks = self.blocks(&client, part).at(&self.label)?;
+        Ok(Box::new(Reading { blocks, _client: client, select: self, part: part.clone(), columns, rows: 0 }))
+    }
+
+    fn max_open_parts(&self) -> usize {
+        self.snapshot.readers
+    }
+
+    fn rows(&self) -> Option<u64> {
+        self.size.rows
     }
 
     fn is_ordered(&self) -> bool {
-        true
+        self.snapshot.parts(self.size).len() == 1
+    }
+}
+
+/// The fields drop in this order, so the result is closed when its connection is free again.
+struct Reading<'s> {
+    blocks: Blocks,
+    _client: Pooled<'s, Client>,
+    select: &'s Select,
+    part: Part,
+    columns: Arc<[Column]>,
+    rows: u64,
+}
+
+impl<'s> Iterator for Reading<'s> {
+    type Item = Result<Box<dyn Chunk + 's>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Select { label, layout, row_by_row, .. } = self.select;
+        let block = (self.blocks)().at(label).transpose()?.inspect_err(|error| {
+            row_by_row.fetch_or(error.kind() == ErrorKind::Misguess, Ordering::Relaxed);
+        });
+        Some(block.map(|block| {
+            let places = places(label, &self.part, self.rows);
+            self.rows += block.rows as u64;
+            Box::new(Fetched { layout, columns: self.columns.clone(), block, places }) as _
+        }))
     }
 }

@@ -22,6 +22,7 @@ pub use self::catalog::columns;
 pub use self::dialect::Postgres;
 use self::link::Link;
 pub use self::link::settings;
+pub use self::source::{Size, lock, measure, page_condition};
 use crate::dialect::Dialect;
 use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
 use crate::{Connection, SourceOptions};

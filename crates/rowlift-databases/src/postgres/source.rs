@@ -18,7 +18,7 @@ use super::{COPY_HEADER, COPY_TRAILER, ENGINE, catalog, types};
 use crate::Connection;
 use crate::catalog::{Kind, cells};
 use crate::dialect::Dialect;
-use crate::session::{Purpose, Relation};
+use crate::session::{Purpose, Query, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -43,20 +43,20 @@ impl Snapshot {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Size {
+pub struct Size {
     /// The rows are in pages of this database, unlike those of a view.
     is_stored: bool,
     /// Of the largest partition, since a range of pages is read in each of them.
-    pages: u64,
-    bytes: u64,
-    rows: Option<u64>,
+    pub pages: u64,
+    pub bytes: u64,
+    pub rows: Option<u64>,
 }
 
 pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Result<Vec<Box<dyn Source>>> {
     let connection = link.connection.clone();
-    lock_and_begin(&link, &relations).at(&connection)?;
+    link.query(&format!("{BEGIN}; {}", lock(&relations).unwrap_or_default())).at(&connection)?;
     let names: Vec<&TableName> = relations.iter().filter_map(|relation| Some(&relation.table()?.name)).collect();
-    let sizes = measure(&link, &names).at(&connection)?;
+    let sizes = measure(&mut |sql| link.query(sql), &names).at(&connection)?;
     let readers = options.jobs.min(connection.max_connections);
     // Before version 14 a range of pages means a scan of all of them.
     let splits = link.version >= 140_000
@@ -108,21 +108,19 @@ pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Resu
 }
 
 /// TRUNCATE and rewrites ignore snapshots, so the tables are held against them, as any reader holds them.
-fn lock_and_begin(link: &Link, relations: &[Relation]) -> Result<()> {
+pub fn lock(relations: &[Relation]) -> Option<String> {
     let lockable = |relation: &Relation| match relation {
         Relation::Table(found) if found.kind != Kind::View => Some(Postgres.table(&found.table.name)),
         _ => None,
     };
     let tables: Vec<String> = relations.iter().filter_map(lockable).collect();
-    let lock =
-        if tables.is_empty() { String::new() } else { format!("; LOCK {} IN ACCESS SHARE MODE", tables.join(", ")) };
-    link.query(&format!("{BEGIN}{lock}")).map(drop)
+    (!tables.is_empty()).then(|| format!("LOCK {} IN ACCESS SHARE MODE", tables.join(", ")))
 }
 
 /// Each table's size, and whether a table that inherits from it is among the others.
-fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
+pub fn measure(query: Query, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
     let names: Vec<String> = tables.iter().map(|table| Postgres.literal(&Postgres.table(table))).collect();
-    let rows = link.query(&format!(
+    let rows = query(&format!(
         "WITH RECURSIVE chosen AS (SELECT * FROM unnest(ARRAY[{}]::regclass[]) WITH ORDINALITY AS u(id, position)),
          family AS (SELECT id::oid, position FROM chosen UNION SELECT inhrelid, position FROM family JOIN pg_inherits ON inhparent = id)
          SELECT CASE WHEN bool_and(relkind IN ('r', 'p', 'm')) THEN max(pg_relation_size(c.oid)) / current_setting('block_size')::int END,
@@ -146,7 +144,7 @@ fn measure(link: &Link, tables: &[&TableName]) -> Result<Vec<(Size, bool)>> {
     Ok(rows.into_iter().map(cells).map(parse).collect())
 }
 
-fn page_condition(part: &Part) -> String {
+pub fn page_condition(part: &Part) -> String {
     range_condition(part, "ctid", |page| format!("'({page},0)'"))
 }
 

@@ -425,7 +425,8 @@ impl Planner<'_> {
     /// refuses. Since that transaction stays open throughout, either all tables go that way or none does.
     fn choose_routes(&self, session: &mut dyn Session, schedule: &mut Schedule) -> Result<()> {
         let (traits, options) = (self.dialect.traits(), self.options);
-        let would_block_source = options.source_may_need_target && self.connection.is_embedded;
+        let would_block_source =
+            options.source_may_need_target && (self.connection.is_embedded || self.connection.file().is_some());
         let suits_direct = |job: &Job| match &job.existing {
             _ if job.keying.is_some() => false,
             Some(found) => {

@@ -241,6 +241,13 @@ fn sqlites_loose_values_arrive_as_through_the_built_in_connector() {
 }
 
 #[test]
+fn a_sqlite_file_can_be_both_source_and_target() {
+    let bench = Bench::new((Engine::Sqlite, ""), "select 1");
+    bench.load(&numbered_rows(0..60_000), "t", &[]).succeeds();
+    assert_eq!(bench.desk.summary(&[&bench.table("t"), &bench.table("twin")])["inserted"], 60_000);
+}
+
+#[test]
 fn nothing_is_cut_or_rounded_on_the_way_in() {
     for route in
         [(Engine::Postgres, ""), (Engine::MariaDb, ""), (Engine::Postgres, STANDARD), (Engine::MariaDb, STANDARD)]
@@ -311,5 +318,21 @@ fn ctrl_c_cancels_a_waiting_statement() {
         assert!(Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap().success());
         Ran::of(child).fails_with(&["interrupted"]);
         assert!(start.elapsed() < Duration::from_secs(30) && !bench.desk.path("out.csv").exists());
+    }
+}
+
+#[test]
+fn a_large_table_is_read_whole_with_any_count_of_jobs() {
+    for (engine, rows) in
+        [(Engine::Postgres, "n from generate_series(1, 60000) n"), (Engine::MariaDb, "seq from seq_1_to_60000")]
+    {
+        let bench = Bench::new((engine, ""), &format!("create table t as select repeat('x', 100) as note, {rows}"));
+        for jobs in ["1", "3"] {
+            let text = bench.desk.copy(&[&bench.table("t"), "-", "--to", "csv", "--jobs", jobs]).succeeds();
+            let mut ids: Vec<u64> = text.lines().skip(1).map(|line| line[101..].parse().unwrap()).collect();
+            ids.sort();
+            assert!(ids.into_iter().eq(1..=60_000));
+        }
+        assert_eq!(bench.desk.summary(&[&bench.table("t"), "few.csv", "--limit", "7"])["read"], 7);
     }
 }

@@ -118,6 +118,10 @@ impl Link {
         self.handle.functions.decode(&self.info(info))
     }
 
+    pub fn version(&self, info: Info) -> Vec<u32> {
+        self.text(info).split('.').map_while(|part| part.parse().ok()).collect()
+    }
+
     /// A number of 16 bits, or the lower half of a mask.
     pub fn number(&self, info: Info) -> u16 {
         // Whichever half a number is in, the other is zero for all that is asked here.

@@ -148,6 +148,21 @@ impl Statement {
 
     /// Runs the prepared statement with rows of parameters: as an array, or else `spread` over its placeholders.
     pub fn run_with(&mut self, parameters: Vec<Parameter>, spread: bool) -> Result<Option<u64>> {
+        let code = self.execute(parameters, spread)?;
+        let (changed, rows) = (self.finish(code)?, self.statuses.len());
+        if rows > 1 && self.processed[0] != rows {
+            return Err(Error::new(format!("the driver took {} of {rows} rows of parameters", self.processed[0]))
+                .fix("add parameter_arrays=off"));
+        }
+        Ok(changed)
+    }
+
+    /// Starts the prepared query.
+    pub fn open_with(&mut self, parameter: Parameter) -> Result<()> {
+        self.execute(vec![parameter], true).map(drop)
+    }
+
+    fn execute(&mut self, parameters: Vec<Parameter>, spread: bool) -> Result<i16> {
         const INPUT: i16 = 1;
         self.reset(FORGET_PARAMETERS)?;
         self.parameters = parameters;
@@ -175,16 +190,7 @@ impl Statement {
             }
         }
         // SAFETY: the handle is live, as is all that is bound to it.
-        let code = self.wait(|api, raw| unsafe { (api.execute)(raw) })?;
-        let changed = self.finish(code)?;
-        if array_rows > 1 && self.processed[0] != array_rows {
-            return Err(Error::new(format!(
-                "the driver took {} of {array_rows} rows of parameters",
-                self.processed[0]
-            ))
-            .fix("add parameter_arrays=off"));
-        }
-        Ok(changed)
+        self.wait(|api, raw| unsafe { (api.execute)(raw) })
     }
 
     /// Goes through all results, since an error may wait behind the first. A warning of a cut value is a refusal.
@@ -246,11 +252,9 @@ impl Statement {
         Ok(count.max(0) as usize)
     }
 
-    /// With `by_label`, the names are the columns' labels.
-    pub fn describe(&self, by_label: bool) -> Result<Vec<Description>> {
+    pub fn describe(&self) -> Result<Vec<Description>> {
         const IS_UNSIGNED: u16 = 8;
         const TYPE_NAME: u16 = 14;
-        const LABEL: u16 = 18;
         let Handle { functions, raw, .. } = self.handle;
         let describe = |number: u16| {
             let (mut name, mut type_name) = ([0; 1025], [0; 257]);
@@ -263,9 +267,6 @@ impl Statement {
                 self.handle.check(code)?;
                 (functions.column_attribute)(raw, number, IS_UNSIGNED, type_name, 0, &mut 0, &mut is_unsigned);
                 (functions.column_attribute)(raw, number, TYPE_NAME, type_name, 512, &mut 0, &mut 0);
-                if by_label {
-                    (functions.column_attribute)(raw, number, LABEL, name, 1024, &mut 0, &mut 0);
-                }
             }
             Ok(Description {
                 name: functions.decode(&name),
