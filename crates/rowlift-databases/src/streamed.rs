@@ -17,6 +17,9 @@ pub trait Reader: Send + Sync {
         Ok(vec![Part::default()])
     }
 
+    /// From now on nothing may rest on a guess.
+    fn survey(&mut self) {}
+
     /// The chunks decode into `columns`: the table's own, except that a fine time may have another type.
     fn open(&self, part: &Part, columns: Arc<[Column]>) -> Result<Chunks<'_, Box<dyn Chunk + '_>>>;
 
@@ -106,6 +109,7 @@ impl<R: Reader + 'static> Source for Streamed<R> {
 
     fn survey(&mut self) -> Result<()> {
         self.thorough = true;
+        self.reader.survey();
         Ok(())
     }
 

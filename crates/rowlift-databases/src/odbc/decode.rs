@@ -108,18 +108,28 @@ fn word<const N: usize>(cell: &[u8]) -> [u8; N] {
     cell.first_chunk().copied().unwrap_or([0; N])
 }
 
+fn each(raw: &RawColumn, builder: &mut Builder, push: impl Fn(&mut Builder, &[u8])) {
+    for cell in raw.cells() {
+        match cell {
+            Some(cell) => push(builder, cell),
+            None => builder.push_null(),
+        }
+    }
+}
+
 impl Fetched<'_> {
     fn decode_column(&self, position: usize, raw: &RawColumn, misfits: &mut Vec<Misfit>) -> Builder {
         let (own, ty) = (&self.layout.own[position].ty, &self.columns[position].ty);
         let (rule, c_type) = (CellRule::fixed(ty.clone()), self.layout.fields[position].c_type);
         let (mut reader, mut scratch) = (rule.reader(self.block.rows), Vec::new());
-        macro_rules! each {
+        macro_rules! checked {
             (|$cell:ident| $push:expr) => {
                 for (row, cell) in raw.cells().enumerate() {
-                    let outcome: Result<(), Fault> = match cell {
-                        Some($cell) => $push,
-                        None => Ok(reader.builder.push_null()),
+                    let Some($cell) = cell else {
+                        reader.builder.push_null();
+                        continue;
                     };
+                    let outcome: Result<(), Fault> = $push;
                     if let Err((shown, cause)) = outcome {
                         reader.builder.push_null();
                         if cause != Unfit::ZeroDate || !self.layout.zero_dates_as_null {
@@ -129,31 +139,30 @@ impl Fetched<'_> {
                 }
             };
         }
+        let builder = &mut reader.builder;
         let (low, high) = ty.integer_range().unwrap_or((i128::MIN, i128::MAX));
         match (c_type, ty) {
-            (CType::Bit, _) => each!(|cell| Ok(reader.builder.push_bool(cell != [0]))),
-            (CType::Signed, _) => each!(|cell| match i64::from_ne_bytes(word(cell)) {
-                value if (low..=high).contains(&value.into()) => Ok(reader.builder.push_i64(value)),
-                value => Err((value.to_string().into(), Unfit::OutOfRange)),
+            (CType::Bit | CType::Binary, Type::Boolean) => each(raw, builder, |to, cell| to.push_bool(cell != [0])),
+            (CType::Signed, _) => checked!(|cell| {
+                let value = i64::from_ne_bytes(word(cell));
+                let pushed = (low..=high).contains(&value.into()).then(|| reader.builder.push_i64(value));
+                pushed.ok_or_else(|| (value.to_string().into(), Unfit::OutOfRange))
             }),
             (CType::Unsigned | CType::Double, _) => {
-                each!(|cell| Ok(reader.builder.push_i64(i64::from_ne_bytes(word(cell)))))
+                each(raw, builder, |to, cell| to.push_i64(i64::from_ne_bytes(word(cell))))
             }
-            (CType::Float, _) => each!(|cell| Ok(reader.builder.push_f32(f32::from_ne_bytes(word(cell))))),
-            (CType::Date | CType::Timestamp, _) => each!(|cell| push_fields(cell, own, &mut reader.builder)),
-            (CType::Binary, Type::Binary) => each!(|cell| Ok(reader.builder.push_bytes(cell))),
+            (CType::Float, _) => each(raw, builder, |to, cell| to.push_f32(f32::from_ne_bytes(word(cell)))),
+            (CType::Date | CType::Timestamp, _) => checked!(|cell| push_fields(cell, own, &mut reader.builder)),
+            (CType::Binary, Type::Binary) => each(raw, builder, Builder::push_bytes),
             // MySQL's BIT(n).
-            (CType::Binary, Type::Boolean) => each!(|cell| Ok(reader.builder.push_bool(cell != [0]))),
-            (CType::Binary, _) => {
-                each!(|cell| Ok(reader
-                    .builder
-                    .push_i64(cell.iter().fold(0, |bits, &byte| bits << 8 | i64::from(byte)))))
-            }
-            (_, Type::Text | Type::Json) if own == ty => each!(|cell| match utf8(cell, c_type, &mut scratch) {
-                Ok(text) => Ok(reader.builder.push_bytes(text)),
-                Err(shown) => Err((shown.into(), Unfit::NotUtf8)),
+            (CType::Binary, _) => each(raw, builder, |to, cell| {
+                to.push_i64(cell.iter().fold(0, |bits, &byte| bits << 8 | i64::from(byte)))
             }),
-            _ => each!(|cell| self.push_spelled(cell, own, &mut reader).map_err(|cause| (cell.into(), cause))),
+            (_, Type::Text | Type::Json) if own == ty => checked!(|cell| {
+                let pushed = utf8(cell, c_type, &mut scratch).map(|text| reader.builder.push_bytes(text));
+                pushed.map_err(|shown| (shown.into(), Unfit::NotUtf8))
+            }),
+            _ => checked!(|cell| self.push_spelled(cell, own, &mut reader).map_err(|cause| (cell.into(), cause))),
         }
         reader.builder
     }

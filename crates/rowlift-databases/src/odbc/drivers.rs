@@ -16,13 +16,13 @@ struct Driver {
     required: Attributes,
     /// For reading, where the user has not set them.
     reading: Attributes,
-    /// With this its narrow text is UTF-8 in any locale, which is faster than UTF-16. The user may set it instead.
-    utf8: Attributes,
-    /// Whether narrow text is to be used at all.
+    /// Its narrow text can be made UTF-8 in any locale, which is faster than UTF-16.
     is_narrow: bool,
+    /// The option that runs statements on connecting, and the one that makes it so.
+    utf8: Option<(&'static str, &'static str)>,
 }
 
-const UNKNOWN: Driver = Driver { marks: &[], required: &[], reading: &[], utf8: &[], is_narrow: false };
+const UNKNOWN: Driver = Driver { marks: &[], required: &[], reading: &[], utf8: None, is_narrow: false };
 
 const SQLITE: &[&str] = &["sqlite3"];
 
@@ -33,7 +33,7 @@ const DRIVERS: [Driver; 4] = [
         required: &[("LFConversion", "0"), ("Protocol", "7.4-0"), ("BoolsAsChar", "0"), ("CvtNullDate", "0")],
         // It fetches a whole block at a time where that is larger.
         reading: &[("UseDeclareFetch", "1"), ("Fetch", "32")],
-        utf8: &[("ConnSettings", "{SET client_encoding TO 'UTF8'}")],
+        utf8: Some(("ConnSettings", "SET client_encoding TO 'UTF8'")),
         is_narrow: true,
     },
     Driver {
@@ -133,14 +133,17 @@ pub fn login(connection: &Connection, purpose: Purpose) -> Result<Login> {
     let (driver, stated, in_dsn) = (given.driver(), |key: &str| given.stated(key), |key: &str| given.in_dsn(key));
     // On Windows a DSN lists every option, whether or not the user has touched it.
     let is_free = |(key, _): &&(&str, &str)| stated(key).is_none() && (cfg!(windows) || in_dsn(key).is_none());
-    let is_kept = |(name, _): &&(&str, &str)| !driver.required.iter().any(|(key, _)| name.eq_ignore_ascii_case(key));
     // There the manager also takes narrow text to be in the system's code page.
-    let is_narrow = driver.is_narrow && !cfg!(windows) && driver.utf8.iter().all(|option| is_free(&option));
-    let is_wide = Options::of(connection)?.wide_text.unwrap_or(!is_narrow);
-    let reading = driver.reading.iter().filter(|_| matches!(purpose, Purpose::Read | Purpose::Plan));
-    let added = reading.chain(driver.utf8.iter().filter(|_| !is_wide)).filter(is_free).chain(driver.required);
+    let is_wide = Options::of(connection)?.wide_text.unwrap_or(!driver.is_narrow || cfg!(windows));
+    let utf8 = driver.utf8.filter(|_| !is_wide).map(|(key, ours)| {
+        (key, braced(&given.get(key).map_or(ours.into(), |theirs| format!("{};{ours}", theirs.trim_end_matches(';')))))
+    });
+    let required: Vec<_> =
+        driver.required.iter().copied().chain(utf8.as_ref().map(|(key, value)| (*key, &**value))).collect();
+    let kept = given.0.iter().filter(|(name, _)| !required.iter().any(|(key, _)| name.eq_ignore_ascii_case(key)));
+    let reading = driver.reading.iter().filter(|_| matches!(purpose, Purpose::Read | Purpose::Plan)).filter(is_free);
     let mut all: Vec<String> =
-        given.0.iter().filter(is_kept).chain(added).map(|(key, value)| format!("{key}={value}")).collect();
+        kept.chain(reading).chain(&required).map(|(key, value)| format!("{key}={value}")).collect();
 
     let password = connection.password()?;
     all.extend(connection.user.iter().filter(|_| stated("UID").is_none()).map(|user| format!("UID={}", braced(user))));

@@ -25,7 +25,8 @@ impl Pages {
     /// Nothing, if the driver streams or the table has no handler, as a view has none.
     pub fn open(client: &Client, table: &str, fields: &[Field], block_bytes: usize) -> Option<Self> {
         let version = client.link.version(Info::DriverVersion);
-        if !client.link.text(Info::DriverName).contains("maodbc") || version[..] >= STREAMING[..] {
+        if !client.is_mariadb || !client.link.text(Info::DriverName).contains("maodbc") || version[..] >= STREAMING[..]
+        {
             return None;
         }
         // A handler gives all columns but the invisible ones.

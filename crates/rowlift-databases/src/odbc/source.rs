@@ -1,10 +1,9 @@
 //! Reads tables and queries.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rowlift_core::{
-    At, Chunk, Chunks, Column, Error, ErrorKind, Part, ReadOptions, Result, Source, Table, TableName, Type, names,
+    At, Chunk, Chunks, Column, Error, Part, ReadOptions, Result, Source, Table, TableName, Type, names,
 };
 
 use super::api::Description;
@@ -68,9 +67,19 @@ pub fn open(
             column.limits.max_chars.take_if(|_| name.is_none());
             column.limits.max_bytes.take_if(|_| name.is_none());
         }
-        let row_by_row = AtomicBool::new(client.dbms.single_rows);
-        let reader =
-            Select { snapshot: snapshot.clone(), size, label, sql, name, layout, row_by_row, read: read.clone() };
+        let row_by_row = client.dbms.single_rows;
+        let trusts_blocks = client.is(Home::Postgres);
+        let reader = Select {
+            snapshot: snapshot.clone(),
+            size,
+            label,
+            sql,
+            name,
+            layout,
+            row_by_row,
+            trusts_blocks,
+            read: read.clone(),
+        };
         Ok(Streamed::boxed(table, reader))
     };
     relations.into_iter().map(source).collect()
@@ -119,9 +128,21 @@ fn query(client: &Client, dialect: &dyn Dialect, sql: String) -> Result<(Table, 
     }
     // The driver also streams only what begins with SELECT.
     let aliases: Vec<String> = (0..found.len()).map(|position| format!("c{position}")).collect();
+    let from = format!("(\n{sql}\n) AS q({})", aliases.join(", "));
+    // It calls JSON text, so the server is asked.
+    let asked: Vec<_> = aliases.iter().map(|alias| format!("pg_typeof({alias}) IN ('json', 'jsonb')")).collect();
+    let asked = format!(
+        "SELECT {} FROM (SELECT) AS one LEFT JOIN (SELECT * FROM {from} LIMIT 0) AS q ON true",
+        asked.join(", ")
+    );
+    for (column, is_json) in table.columns.iter_mut().zip(client.query(&asked)?.concat()) {
+        if is_json.as_deref() == Some("1") {
+            column.ty = Type::Json;
+        }
+    }
     let cells: Vec<_> =
         table.columns.iter().zip(&aliases).map(|(column, alias)| selected(client, column, alias.clone())).collect();
-    Ok((table, format!("SELECT {} FROM (\n{sql}\n) AS q({})", cells.join(", "), aliases.join(", "))))
+    Ok((table, format!("SELECT {} FROM {from}", cells.join(", "))))
 }
 
 struct Select {
@@ -132,7 +153,9 @@ struct Select {
     /// The table, quoted, unless this is a query.
     name: Option<String>,
     layout: Layout,
-    row_by_row: AtomicBool,
+    row_by_row: bool,
+    /// The driver is known to give a long value from within a block.
+    trusts_blocks: bool,
     read: ReadOptions,
 }
 
@@ -144,13 +167,17 @@ impl Select {
         {
             return Ok(Box::new(move || pages.next_block()));
         }
-        let start = if self.row_by_row.load(Ordering::Relaxed) { Cursor::row_by_row } else { Cursor::new };
+        let start = if self.row_by_row { Cursor::row_by_row } else { Cursor::new };
         let mut cursor = start(client.open(&format!("{}{}", self.sql, page_condition(part)))?, fields, bytes)?;
         Ok(Box::new(move || cursor.next_block()))
     }
 }
 
 impl Reader for Select {
+    fn survey(&mut self) {
+        self.row_by_row |= !self.trusts_blocks;
+    }
+
     fn parts(&self) -> Result<Vec<Part>> {
         Ok(self.snapshot.parts(self.size))
     }
@@ -188,10 +215,8 @@ impl<'s> Iterator for Reading<'s> {
     type Item = Result<Box<dyn Chunk + 's>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Select { label, layout, row_by_row, .. } = self.select;
-        let block = (self.blocks)().at(label).transpose()?.inspect_err(|error| {
-            row_by_row.fetch_or(error.kind() == ErrorKind::Misguess, Ordering::Relaxed);
-        });
+        let Select { label, layout, .. } = self.select;
+        let block = (self.blocks)().at(label).transpose()?;
         Some(block.map(|block| {
             let places = places(label, &self.part, self.rows);
             self.rows += block.rows as u64;

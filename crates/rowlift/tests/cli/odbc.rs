@@ -121,8 +121,9 @@ fn values_of_any_length_arrive_whole(route: Route) {
     let rows: String = (0..6000).map(row).collect();
     bench.desk.put("in.jsonl", &rows).copy(&["in.jsonl", &bench.table("t"), "--type", "data=binary"]).succeeds();
     assert_eq!(bench.database.value("select max(length(data)) from t"), "600000");
-    for source in [&[&*bench.table("t")][..], &[&bench.url, "--query", "select * from t order by id"]] {
-        let back = bench.desk.copy(&[source, &["-"]].concat()).succeeds();
+    let printed = bench.desk.copy(&[&bench.url, "-", "--query", "select * from t order by id"]).succeeds();
+    bench.desk.copy(&[&bench.table("t"), "out.jsonl"]).succeeds();
+    for back in [printed, bench.desk.text("out.jsonl")] {
         let mut back: Vec<&str> = back.split_inclusive('\n').collect();
         back.sort();
         assert!(back.concat() == rows);
@@ -238,6 +239,40 @@ fn sqlites_loose_values_arrive_as_through_the_built_in_connector() {
     assert!(expected.contains("0.30000000000000004") && expected.contains("left\\u0000right"));
     assert_eq!(bench.desk.copy(&[&bench.table("t"), "-"]).succeeds(), expected);
     assert_eq!(bench.desk.copy(&[&bench.url, "-", "--query", "select * from t"]).succeeds(), expected);
+}
+
+#[test]
+fn a_late_error_is_not_taken_for_the_end() {
+    for (route, sql, words) in [
+        ((Engine::Postgres, ""), "select 1 / (50000 - n) from generate_series(1, 60000) n", "division by zero"),
+        (
+            (Engine::Postgres, STANDARD),
+            "select n < 50000 or pg_terminate_backend(pg_backend_pid()) from generate_series(1, 60000) n",
+            "SQLSTATE",
+        ),
+        ((Engine::MariaDb, ""), "select 9223372036854725807 + cast(seq as signed) from seq_1_to_60000", "out of range"),
+        (
+            (Engine::Sqlite, ""),
+            "with s(n) as (select 1 union all select n + 1 from s limit 60000) select abs(-9223372036854725808 - n) from s",
+            "overflow",
+        ),
+    ] {
+        let bench = Bench::new(route, "select 1");
+        bench.desk.copy(&[&bench.url, "out.csv", "--query", sql]).fails_with(&[words]);
+        assert!(!bench.desk.path("out.csv").exists());
+    }
+}
+
+#[test]
+fn text_is_whole_with_either_driver_flavour_and_the_users_own_settings() {
+    let bench = Bench::new((Engine::Postgres, ";ConnSettings={SET work_mem = 77}"), "select 1");
+    let sql = "select 'é🌲' as t, current_setting('work_mem') as own, '[1]'::jsonb as j";
+    for url in [bench.url.clone(), bench.url.replace("Unicode", "ANSI"), format!("{};wide_text=on", bench.url)] {
+        assert_eq!(
+            bench.desk.copy(&[&url, "-", "--query", sql]).succeeds(),
+            "{\"t\":\"é🌲\",\"own\":\"77kB\",\"j\":[1]}\n"
+        );
+    }
 }
 
 #[test]

@@ -80,11 +80,12 @@ fn duckdb(source: &Place, target: &Place, tools: &Tools) -> Command {
     tools.duckdb(&statements.join("; "))
 }
 
-/// It has no default that works for unbounded text, so it gets a bound that the data keeps.
+/// It has no default that works for unbounded text, so it gets a bound that the data keeps, and a batch size
+/// at which that bound does not slow it.
 fn arrow_odbc(source: &Table, target: &Place, environment: &Environment) -> Command {
     environment.python(
         "import arrow_odbc, pyarrow.parquet as pq; \
-         batches = arrow_odbc.read_arrow_batches_from_odbc('select * from ' + a[1], a[0], max_text_size=4096); \
+         batches = arrow_odbc.read_arrow_batches_from_odbc('select * from ' + a[1], a[0], batch_size=4096, max_text_size=4096); \
          file = pq.ParquetWriter(a[2], batches.schema, compression='snappy'); \
          [file.write_batch(batch) for batch in batches]; file.close()",
         &[

@@ -143,8 +143,10 @@ fn explain_login(error: Error) -> Error {
              as odbc-postgresql",
             list[0], list[1]
         )
-    } else {
+    } else if says(&["sqlstate 08", "sqlstate hyt"]) {
         CONNECT_FIX.into()
+    } else {
+        "check the connection string, and that what it names can be reached".into()
     })
 }
 
