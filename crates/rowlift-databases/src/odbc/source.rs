@@ -161,7 +161,8 @@ struct Select {
 
 impl Select {
     fn blocks(&self, client: &Client, part: &Part) -> Result<Blocks> {
-        let (fields, bytes) = (self.layout.fields.clone(), self.read.chunk_bytes);
+        // The driver holds each fetch at several times its size, so the readers share the room of one chunk.
+        let (fields, bytes) = (self.layout.fields.clone(), self.read.chunk_bytes / self.snapshot.readers);
         if let Some(table) = self.name.as_ref().filter(|_| self.read.limit.is_none())
             && let Some(mut pages) = Pages::open(client, table, &fields, bytes)
         {

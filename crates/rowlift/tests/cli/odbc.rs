@@ -111,7 +111,7 @@ fn values_of_any_length_arrive_whole(route: Route) {
     let length = |id: usize| match id {
         1 | 4321 => 300_000,
         2000..2600 => id - 2000,
-        _ if id % 997 == 0 => 8189 + id % 3,
+        _ if id.is_multiple_of(997) => 8189 + id % 3,
         _ => 2,
     };
     let row = |id: usize| {
