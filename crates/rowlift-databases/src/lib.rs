@@ -8,6 +8,7 @@ mod connection;
 mod dialect;
 mod hana;
 mod mysql;
+mod odbc;
 mod patience;
 mod postgres;
 mod progress;
@@ -39,4 +40,5 @@ const CONNECTORS: &[(&[&str], Connector)] = &[
     (&["mysql", "mariadb"], mysql::connect),
     (&["hana"], hana::connect),
     (&["snowflake"], snowflake::connect),
+    (&["odbc"], odbc::connect),
 ];

@@ -8,6 +8,7 @@ mod folders;
 mod hana;
 mod harness;
 mod messy_files;
+mod odbc;
 mod pipe_tools;
 mod real_data;
 mod resuming;
