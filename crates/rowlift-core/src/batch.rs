@@ -152,7 +152,8 @@ impl Places {
         self.select(std::iter::once(row))
     }
 
-    fn select(&self, rows: impl Iterator<Item = usize>) -> Places {
+    /// The places of the given rows, which may repeat.
+    pub fn select(&self, rows: impl Iterator<Item = usize>) -> Places {
         let mut selected = Places { origin: self.origin.clone(), unit: self.unit, jumps: Vec::new() };
         for (index, number) in rows.map_while(|row| self.number(row)).enumerate() {
             selected.set(index, number);
@@ -179,6 +180,14 @@ impl Misfit {
     #[cold]
     pub fn row(row: usize, reason: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { row, cell: None, cause: Unfit::other(reason, fix) }
+    }
+
+    /// The cause with its column and value spelled out, for a row that goes on without these columns.
+    pub fn in_words(&self, columns: &[Column]) -> Unfit {
+        let Some((position, value)) = &self.cell else { return self.cause.clone() };
+        let (column, value): (_, String) = (&columns[*position], value.chars().take(80).collect());
+        let reason = format!("{value:?} in column {} {}", column.name, self.cause.reason(&column.type_name()));
+        Unfit::other(reason, self.cause.fix(&column.name))
     }
 }
 

@@ -36,6 +36,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     fix: Option<String>,
+    /// A line of a program, and the text before the place in it.
+    excerpt: Option<(String, String)>,
 }
 
 impl Error {
@@ -44,7 +46,7 @@ impl Error {
     }
 
     pub fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), fix: None }))
+        Self(Box::new(Details { kind, message: message.into(), fix: None, excerpt: None }))
     }
 
     /// Says what to try. A fix that is already there stays, since it was given closer to the cause.
@@ -57,6 +59,24 @@ impl Error {
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
+    }
+
+    /// Names the place in the user's program that is at fault, by its byte offset.
+    pub fn pointing_at(mut self, program: &str, offset: usize) -> Self {
+        let before = &program[..program.floor_char_boundary(offset)];
+        let start = before.rfind('\n').map_or(0, |end| end + 1);
+        if program.trim_end().contains('\n') {
+            self.0.message += &format!(" (line {})", before.matches('\n').count() + 1);
+        }
+        let line = program[start..].lines().next().unwrap_or_default();
+        self.0.excerpt = Some((line.replace('\t', " "), before[start..].replace('\t', " ")));
+        self
+    }
+
+    /// The program's line and a caret below it, if the error points at one.
+    pub fn excerpt(&self) -> Option<[String; 2]> {
+        let (line, before) = self.0.excerpt.as_ref()?;
+        Some([line.clone(), " ".repeat(before.chars().count()) + "^"])
     }
 
     /// Takes a secret out of a message that another program wrote.

@@ -61,6 +61,17 @@ impl Format {
             _ => Format::Csv,
         }
     }
+
+    /// The same for `filter`, whose input is rather a bare JSON value or YAML than CSV.
+    pub(crate) fn of_documents(head: &[u8]) -> Format {
+        let line = head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
+        let has_key = line.ends_with(b":") || memchr::memmem::find(line, b": ").is_some();
+        match Self::of_content(head) {
+            Format::Csv if (has_key && line[0] != b'"') || matches!(line, [b'#' | b'%', ..]) => Format::Yaml,
+            Format::Csv => Format::JsonLines,
+            format => format,
+        }
+    }
 }
 
 /// A format with its compression, as in `csv.gz`.

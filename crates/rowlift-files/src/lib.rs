@@ -13,11 +13,16 @@ mod write;
 mod xlsx;
 mod yaml;
 
+pub use columnar::{arrow_file_batch, schema_of as arrow_file_schema};
 pub use format::{FileKind, Format};
+pub use json::{JsonRows, write_json_lines};
 pub use options::{FileOptions, Location, Verdict};
+pub use read::documents::{DocumentBlock, Documents};
+pub use read::written::{Written, temporary_file};
 pub use read::{open_each, open_source};
 pub use table_display::{draw_table, printable};
 pub use write::{open_sink, spoil_stdout};
+pub use yaml::write_yaml_document;
 
 /// What a failed command writes last to a pipe. No format parses it, and the next Rowlift command knows it.
 const FAILURE_MARK: &[u8] = b"\n\"\0rowlift failed: this output is incomplete\n";
@@ -25,6 +30,8 @@ const FAILURE_MARK: &[u8] = b"\n\"\0rowlift failed: this output is incomplete\n"
 /// Limits on input, which bound the memory that any file can claim.
 mod limits {
     pub const ROW_BYTES: usize = 64 << 20;
+    /// A document that a jq program gets may be a whole file's array.
+    pub const DOCUMENT_BYTES: usize = 1 << 30;
     pub const COLUMNS: usize = 20_000;
     pub const NESTING: usize = 200;
     /// How many times its own size a YAML file's aliases may repeat, beyond one row's worth.

@@ -19,27 +19,37 @@ use crate::write::text::RowEncoding;
 use crate::{FileOptions, limits};
 
 pub fn documents_as_json(input: &Input, options: &FileOptions) -> Result<Input> {
-    let mut text = BufReader::new(input.text(options.encoding.as_deref(), Default::default())?);
-    input.rewritten(|out| {
-        // The parser takes characters and has no way to hear of a failed read.
-        let (mut failure, mut line, mut position) = (None, String::new(), 0);
-        // It also holds all that it has read since its last event, such as a value of many lines.
-        let (held, mut is_started) = (Cell::new(0), false);
-        let characters = std::iter::from_fn(|| {
-            if position == line.len() {
-                (line, position) = (read_line(&mut text, held.get()).map_err(|error| failure = Some(error)).ok()?, 0);
-                held.set(held.get() + line.len());
-                // Unless a marker precedes it, a bracket may open a key, and the parser holds all up to its end.
-                if !is_started && line.trim_ascii_start().starts_with(['[', '{']) {
-                    line.insert_str(0, "--- ");
-                }
-                is_started |= !matches!(line.trim_ascii_start().as_bytes(), [] | [b'#', ..]);
+    let text = input.text(options.encoding.as_deref(), Default::default())?;
+    input.rewritten(|out| write_as_json(text, Lists::AreRows, out))
+}
+
+/// What a document that is a list stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lists {
+    AreRows,
+    AreDocuments,
+}
+
+pub fn write_as_json(text: impl Read, lists: Lists, out: &mut dyn Write) -> Result<()> {
+    let mut text = BufReader::new(text);
+    // The parser takes characters and has no way to hear of a failed read.
+    let (mut failure, mut line, mut position) = (None, String::new(), 0);
+    // It also holds all that it has read since its last event, such as a value of many lines.
+    let (held, mut is_started) = (Cell::new(0), false);
+    let characters = std::iter::from_fn(|| {
+        if position == line.len() {
+            (line, position) = (read_line(&mut text, held.get()).map_err(|error| failure = Some(error)).ok()?, 0);
+            held.set(held.get() + line.len());
+            // Unless a marker precedes it, a bracket may open a key, and the parser holds all up to its end.
+            if !is_started && line.trim_ascii_start().starts_with(['[', '{']) {
+                line.insert_str(0, "--- ");
             }
-            line[position..].chars().next().inspect(|character| position += character.len_utf8())
-        });
-        let outcome = rewrite(characters.fuse(), &held, out);
-        failure.map_or(outcome, Err)
-    })
+            is_started |= !matches!(line.trim_ascii_start().as_bytes(), [] | [b'#', ..]);
+        }
+        line[position..].chars().next().inspect(|character| position += character.len_utf8())
+    });
+    let outcome = rewrite(characters.fuse(), &held, lists, out);
+    failure.map_or(outcome, Err)
 }
 
 fn too_long() -> Error {
@@ -57,9 +67,10 @@ fn read_line(text: &mut impl BufRead, held: usize) -> Result<String> {
     String::from_utf8(line).map_err(|_| Error::new("the text is not valid UTF-8").fix(ENCODING_FIX))
 }
 
-fn rewrite(text: impl Iterator<Item = char>, held: &Cell<usize>, out: &mut dyn Write) -> Result<()> {
+fn rewrite(text: impl Iterator<Item = char>, held: &Cell<usize>, lists: Lists, out: &mut dyn Write) -> Result<()> {
     let mut rewriter = Rewriter {
         out,
+        lists,
         line: 1,
         row: Vec::new(),
         open: Vec::new(),
@@ -89,6 +100,7 @@ fn rewrite(text: impl Iterator<Item = char>, held: &Cell<usize>, out: &mut dyn W
 
 struct Rewriter<'w> {
     out: &'w mut dyn Write,
+    lists: Lists,
     line: usize,
     row: Vec<u8>,
     open: Vec<Container>,
@@ -115,7 +127,9 @@ impl Rewriter<'_> {
     fn take(&mut self, event: Event, line: usize) -> Result<()> {
         match event {
             Event::DocumentStart(_) => (self.anchors, self.aliased) = (HashMap::new(), 0),
-            Event::SequenceStart(..) if self.open.is_empty() && !self.in_list => self.in_list = true,
+            Event::SequenceStart(..) if self.open.is_empty() && !self.in_list && self.lists == Lists::AreRows => {
+                self.in_list = true
+            }
             Event::SequenceEnd if self.open.is_empty() => self.in_list = false,
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 if self.begin_value(line)? {
@@ -287,16 +301,9 @@ pub struct YamlEncoding {
 impl YamlEncoding {
     pub fn new(columns: &[Column]) -> Self {
         let key = |column: &Column| {
-            let (name, mut key) = (&column.name, Vec::new());
-            let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-                && !["null", "true", "false", "yes", "no", "on", "off"].contains(&name.to_lowercase().as_str());
-            if is_word {
-                key.extend(name.bytes())
-            } else {
-                write_string(name.as_bytes(), &mut key)
-            }
-            [&key, &b": "[..]].concat()
+            let mut key = Vec::new();
+            write_key(&column.name, &mut key);
+            key
         };
         Self { columns: columns.to_vec(), keys: columns.iter().map(key).collect() }
     }
@@ -321,9 +328,41 @@ impl RowEncoding for YamlEncoding {
     }
 }
 
+fn write_key(name: &str, out: &mut Vec<u8>) {
+    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !["null", "true", "false", "yes", "no", "on", "off"].iter().any(|word| name.eq_ignore_ascii_case(word));
+    if is_word {
+        out.extend(name.bytes());
+    } else {
+        let mut json = Vec::new();
+        write_string(name.as_bytes(), &mut json);
+        write_for_yaml(&json, out);
+    }
+    out.extend_from_slice(b": ");
+}
+
+/// Appends any JSON value, which must be valid and on one line, as a document in the manner of a row.
+pub fn write_yaml_document(json: &[u8], out: &mut Vec<u8>) {
+    let entries = entries(&mut Jiter::new(json)).unwrap_or_default();
+    out.extend_from_slice(if entries.is_empty() { b"--- " } else { b"---\n" });
+    if entries.is_empty() {
+        write_for_yaml(json, out);
+        out.push(b'\n');
+    }
+    for (key, value) in entries {
+        write_key(&key, out);
+        write_for_yaml(value, out);
+        out.push(b'\n');
+    }
+}
+
 /// Escapes the characters that JSON allows in a string and YAML refuses or takes for line ends, and gives an exponent
-/// the point and sign without which YAML 1.1 reads it as text.
+/// the point and sign without which YAML 1.1 reads it as text. Perl's readers take only `~` for NULL.
 fn write_for_yaml(json: &[u8], out: &mut Vec<u8>) {
+    if json == b"null" {
+        return out.push(b'~');
+    }
     if let Some((mantissa, exponent)) =
         Number::scan(json).and_then(|_| str::from_utf8(json).ok()?.split_once(['e', 'E']))
     {

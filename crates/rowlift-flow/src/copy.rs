@@ -10,12 +10,13 @@ use rowlift_files::{FileOptions, Location};
 use crate::attempt::Attempt;
 
 use crate::sources::Sources;
-use crate::{Endpoint, KeyFlags, Progress, Reading, Summary};
+use crate::{Endpoint, KeyFlags, Progress, Reading, Scripts, Summary};
 
 /// Sources, a target and a mode.
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub reading: Reading,
+    pub scripts: Scripts,
     pub target: Endpoint,
     pub target_files: FileOptions,
     pub mode: Mode,
@@ -171,8 +172,9 @@ impl Flow {
         self.mode == Mode::History && VERSION_COLUMNS.contains(&&*names::loose(&column.name))
     }
 
+    /// After a plug-in the rows come from a file, and its source is already closed.
     pub(crate) fn reads_database(&self) -> bool {
-        matches!(self.reading.sources[0], Endpoint::Database { .. })
+        self.scripts.plug_in.is_none() && matches!(self.reading.sources[0], Endpoint::Database { .. })
     }
 
     /// A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
@@ -184,7 +186,7 @@ impl Flow {
         let read = ReadOptions {
             jobs: self.jobs,
             chunk_bytes: self.chunk_bytes(),
-            limit: self.limit,
+            limit: self.limit.filter(|_| self.scripts.is_empty()),
             keep_raw: self.rejects.is_some(),
         };
         let sources = self.reading.open(self.target.has_wildcard(), &read)?;
@@ -198,7 +200,10 @@ impl Flow {
             {
                 Err(Error::new("the target needs a table's name").fix("add it, as in #report"))
             }
-            _ => Ok(sources),
+            _ => {
+                let all = sources.all.into_iter().map(|source| self.scripts.apply(source, self, &read));
+                Ok(Sources { all: all.collect::<Result<_>>()?, ..sources })
+            }
         }
     }
 

@@ -41,6 +41,9 @@ pub enum Command {
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
+    /// Run a jq program on each document of a stream or file
+    #[command(after_help = crate::filter::EXAMPLES)]
+    Filter(crate::filter::FilterArguments),
     /// Save, list and test connections and their queries
     #[command(subcommand)]
     Connection(crate::connections::Action),
@@ -77,6 +80,9 @@ pub struct CopyArguments {
     /// Replace the target even though a row policy may hide rows of the source
     #[arg(long, help_heading = "Reading")]
     visible_rows: bool,
+
+    #[command(flatten)]
+    scripts: crate::script_arguments::ScriptArguments,
 
     /// What happens to rows that the target already holds [default: refuse such a target]
     #[arg(long, help_heading = "Writing")]
@@ -339,6 +345,7 @@ impl CopyArguments {
         let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
         Ok(Flow {
             reading,
+            scripts: self.scripts.scripts()?,
             target,
             target_files,
             mode,

@@ -19,6 +19,7 @@ pub fn line(text: &str) -> String {
 
 pub fn error(error: &Error) -> String {
     line(&format!("error: {error}"))
+        + &error.excerpt().into_iter().flatten().map(|shown| line(&format!("  {shown}"))).collect::<String>()
         + &error.suggested_fix().map(|fix| line(&format!("  fix: {fix}"))).unwrap_or_default()
 }
 

@@ -1,7 +1,9 @@
 mod arguments;
 mod connections;
 mod display;
+mod filter;
 mod progress_bar;
+mod script_arguments;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -21,10 +23,11 @@ fn main() -> ExitCode {
     // Standard output goes to another command, which must not take a failure for an empty input.
     let writes_rows_to_stdout = std::env::args_os().nth(1).is_some_and(|word| word == "copy")
         && std::env::args_os().skip(3).any(|word| word == "-");
+    let is_filter = std::env::args_os().nth(1).is_some_and(|word| word == "filter");
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(mistake) => {
-            if mistake.use_stderr() && writes_rows_to_stdout {
+            if mistake.use_stderr() && (writes_rows_to_stdout || is_filter) {
                 rowlift_files::spoil_stdout();
             }
             mistake.exit()
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
         Command::Copy(arguments) => copy(arguments),
         Command::Inspect(arguments) => inspect(arguments),
+        Command::Filter(arguments) => arguments.run(),
         Command::Connection(action) => print(&action.run()?),
     });
     match outcome.unwrap_or_else(|_| {
@@ -43,7 +47,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {
-            if spoils_stdout {
+            if spoils_stdout || is_filter {
                 rowlift_files::spoil_stdout();
             }
             display::tell(&display::error(&error));

@@ -1,3 +1,5 @@
+use crate::Error;
+
 /// Why a value cannot arrive unchanged.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unfit {
@@ -23,6 +25,16 @@ pub enum Unfit {
 impl Unfit {
     pub fn other(reason: impl Into<String>, fix: impl Into<String>) -> Self {
         Unfit::Other(Box::new((reason.into(), fix.into())))
+    }
+
+    /// For a cause that needs no column to be understood.
+    pub fn into_error(self) -> Error {
+        Error::new(self.reason("")).fix(self.fix(""))
+    }
+
+    /// The same for a row that `--rejects` would have taken.
+    pub fn stops_run(&self, place: String) -> Error {
+        Error::new(self.reason("")).at(place).fix(self.fix("") + "; or set such rows aside with --rejects FILE")
     }
 
     pub fn is_null(&self) -> bool {

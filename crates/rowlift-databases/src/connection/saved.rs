@@ -68,6 +68,11 @@ impl Entry {
         Ok(Connection { name: Some(name.into()), queries: self.queries.clone(), ..address::require(&url, options)? })
     }
 
+    /// The environment variables that its settings name.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.settings.values().filter_map(|value| variable_in(value))
+    }
+
     /// Sets the URL, which must hold in any folder.
     pub fn set_url(&mut self, url: &str) -> Result<()> {
         let file = if url.starts_with("${") { None } else { Some(address::require(url, BTreeMap::new())?) };
@@ -80,8 +85,12 @@ impl Entry {
 }
 
 /// A value that is wholly `${NAME}` stands for that variable.
+fn variable_in(value: &str) -> Option<&str> {
+    value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).filter(|name| is_name(name))
+}
+
 fn from_environment(value: &str) -> Result<String> {
-    match value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).filter(|name| is_name(name)) {
+    match variable_in(value) {
         Some(name) => {
             std::env::var(name).map_err(|_| Error::new(format!("the variable {name} is not set")).fix("set it"))
         }

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, FixedSizeBinaryArray, make_array};
+use arrow_array::{Array, ArrayRef, FixedSizeBinaryArray, RecordBatch, make_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use rowlift_core::values::{Builder, uuid};
-use rowlift_core::{Column, Error, Limits, Result, Type};
+use rowlift_core::{Batch, Column, Error, Limits, Result, Type};
 
 const JSON: &str = "arrow.json";
 const UUID: &str = "arrow.uuid";
@@ -125,6 +125,12 @@ pub fn schema_of(columns: &[Column]) -> SchemaRef {
         Field::new(&column.name, data_type, true).with_metadata(metadata)
     };
     Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+}
+
+/// The batch under a schema that [`schema_of`] made.
+pub fn arrow_file_batch(batch: &Batch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns.iter().zip(schema.fields()).map(|(array, field)| out_of_storage(array, field));
+    Batch::new(columns.collect::<Result<_>>()?, batch.rows, Default::default()).to_arrow(schema)
 }
 
 /// Brings an array from its storage into the type of a field that [`schema_of`] made.

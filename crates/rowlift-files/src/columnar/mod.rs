@@ -11,7 +11,7 @@ mod thrift;
 mod write_arrow;
 mod write_parquet;
 
-pub use arrow_types::{DECIMAL256_DIGITS, stored_column};
+pub use arrow_types::{DECIMAL256_DIGITS, arrow_file_batch, schema_of, stored_column};
 pub use read::ColumnarSource;
 pub use write_arrow::ArrowEncoder;
 pub use write_parquet::ParquetEncoder;

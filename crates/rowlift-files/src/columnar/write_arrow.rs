@@ -1,11 +1,11 @@
 use std::io::Write;
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_array::RecordBatch;
 use arrow_ipc::writer::{FileWriter, StreamWriter};
 use arrow_schema::SchemaRef;
 use rowlift_core::{Batch, Column, Result};
 
-use super::arrow_types::{out_of_storage, schema_of};
+use super::arrow_types::{arrow_file_batch, schema_of};
 use crate::write::encoder::{Encoder, Output};
 
 pub struct ArrowEncoder {
@@ -30,13 +30,7 @@ impl Encoder for ArrowEncoder {
     type File = ArrowFile;
 
     fn encode(&self, batches: &[Batch]) -> Result<Vec<RecordBatch>> {
-        let convert = |batch: &Batch| {
-            let columns =
-                batch.columns.iter().zip(self.schema.fields()).map(|(array, field)| out_of_storage(array, field));
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
-            Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_>>()?, &options)?)
-        };
-        batches.iter().map(convert).collect()
+        batches.iter().map(|batch| arrow_file_batch(batch, &self.schema)).collect()
     }
 
     fn size(&self, piece: &Vec<RecordBatch>) -> usize {

@@ -63,6 +63,14 @@ impl Boundaries for Layout {
     }
 }
 
+/// The end of the last whole value in `text`, which starts at a value.
+pub fn last_document_end(text: &[u8]) -> Option<usize> {
+    // Within a value a comma would stand between these, so only what follows them needs walking through.
+    let sure = memchr::memmem::rfind(text, b"}\n{").map(|position| position + 2);
+    let (start, layout) = (sure.unwrap_or(0), Layout { arrangement: Arrangement::Sequence, label: "".into() });
+    layout.last_boundary(&text[start..]).map(|end| start + end).or(sure)
+}
+
 /// Visits each bracket, comma and line end outside strings, with the depth after it.
 fn walk(text: &[u8], mut visit: impl FnMut(usize, u8, isize)) {
     let (mut position, mut depth) = (0, 0);

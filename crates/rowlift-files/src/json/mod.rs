@@ -2,7 +2,10 @@
 
 mod layout;
 mod read;
+mod rows;
 mod write;
 
+pub use layout::last_document_end;
 pub use read::JsonReading;
-pub use write::JsonEncoding;
+pub use rows::JsonRows;
+pub use write::{JsonEncoding, write_json_lines};

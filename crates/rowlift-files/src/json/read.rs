@@ -24,6 +24,7 @@ enum Kind {
 /// The column of rows that are not objects.
 const LONE_VALUE: &str = "value";
 
+#[derive(Default)]
 pub struct JsonReading {
     options: FileOptions,
     keep_raw: bool,

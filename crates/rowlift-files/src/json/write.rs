@@ -35,6 +35,10 @@ impl JsonEncoding {
     }
 }
 
+pub fn write_json_lines(columns: &[Column], batch: &Batch, out: &mut Vec<u8>) {
+    JsonEncoding::lines(columns).write_rows(batch, out);
+}
+
 impl RowEncoding for JsonEncoding {
     fn write_rows(&self, batch: &Batch, out: &mut Vec<u8>) {
         let spellers =

@@ -60,6 +60,12 @@ pub struct Seen {
     pub has_loose_dates: bool,
 }
 
+impl Seen {
+    pub fn guessed_column(&self) -> Column {
+        Column::new(&self.name, self.guess.ty(Style::default()))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub columns: Vec<Seen>,
@@ -110,7 +116,7 @@ impl Evidence {
         })
     }
 
-    fn merge(&mut self, other: Evidence) -> Result<()> {
+    pub fn merge(&mut self, other: Evidence) -> Result<()> {
         let names: Vec<&str> = other.columns.iter().map(|column| column.name.as_str()).collect();
         let pairs = if other.from_header { self.pair(&names) } else { vec![None; names.len()] };
         for (theirs, pair) in other.columns.iter().zip(pairs) {
@@ -143,6 +149,29 @@ pub struct Settled {
     pub evidence: Evidence,
     pub rules: Vec<CellRule>,
     pub wishes: Wishes,
+}
+
+impl Settled {
+    /// Chooses each column's rule. `complete` says that the evidence covers every row.
+    pub fn decide(&mut self, reading: &impl Reading, wishes: &Wishes, complete: bool, origin: &str) -> Result<()> {
+        let columns = &self.evidence.columns;
+        let context = RuleContext {
+            wishes,
+            conventions: &self.evidence.conventions.clone().unwrap_or_default(),
+            file: Style::shared(columns.iter().map(|column| &column.guess)),
+            complete,
+        };
+        let rule = |(index, column): (usize, &Seen)| {
+            reading.rule(column, wishes.column(index), &context).map_err(|doubt| {
+                let doubt = doubt.at(format_args!("{origin}, column {}", column.name));
+                // A later row may end the doubt.
+                if complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
+            })
+        };
+        self.rules = columns.iter().enumerate().map(rule).collect::<Result<_>>()?;
+        self.wishes = wishes.clone();
+        Ok(())
+    }
 }
 
 pub fn misguess(origin: &str) -> Error {
@@ -264,27 +293,12 @@ impl<R: Reading> GuessedSource<R> {
 
 impl<R: Reading> Source for GuessedSource<R> {
     fn table(&self) -> Table {
-        self.table_with(|_, seen| Column::new(&seen.name, seen.guess.ty(Style::default())))
+        self.table_with(|_, seen| seen.guessed_column())
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         self.check_date_format(wishes)?;
-        let columns = &self.settled.evidence.columns;
-        let context = RuleContext {
-            wishes,
-            conventions: &self.settled.evidence.conventions.clone().unwrap_or_default(),
-            file: Style::shared(columns.iter().map(|column| &column.guess)),
-            complete: self.complete,
-        };
-        let rule = |(index, column): (usize, &Seen)| {
-            self.reading.rule(column, wishes.column(index), &context).map_err(|doubt| {
-                let doubt = doubt.at(format_args!("{}, column {}", self.inputs.all[0].label, column.name));
-                // A later row may end the doubt.
-                if self.complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
-            })
-        };
-        self.settled.rules = columns.iter().enumerate().map(rule).collect::<Result<_>>()?;
-        self.settled.wishes = wishes.clone();
+        self.settled.decide(&self.reading, wishes, self.complete, &self.inputs.all[0].label)?;
         Ok(self.table_with(|index, seen| Column::new(&seen.name, self.settled.rules[index].ty.clone())))
     }
 

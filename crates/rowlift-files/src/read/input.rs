@@ -63,7 +63,7 @@ impl Input {
         Self::stream("stdin".into(), Spool::of_stream(|| Ok(io::stdin()))?, stated)
     }
 
-    fn stream(label: String, spool: Arc<Spool>, kind: Option<FileKind>) -> Result<Input> {
+    pub fn stream(label: String, spool: Arc<Spool>, kind: Option<FileKind>) -> Result<Input> {
         let start = |bytes: Reader| {
             let mut head = Vec::new();
             bytes.take(256).read_to_end(&mut head).map(|_| head).at(&label)

@@ -2,11 +2,14 @@
 
 pub mod blocks;
 mod constants;
+pub mod documents;
 pub mod guessed;
 pub mod input;
 pub mod listing;
+mod pipe;
 mod spool;
 pub mod transcode;
+pub mod written;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -39,7 +42,15 @@ fn open_table(
     read: &ReadOptions,
     date_format_fits: Arc<AtomicBool>,
 ) -> Result<Box<dyn Source>> {
-    let listing::Listing { name, inputs, partitions, .. } = listing::list(locations, options)?;
+    open_listing(listing::list(locations, options)?, options, read, date_format_fits)
+}
+
+fn open_listing(
+    listing::Listing { name, inputs, partitions, .. }: listing::Listing,
+    options: &FileOptions,
+    read: &ReadOptions,
+    date_format_fits: Arc<AtomicBool>,
+) -> Result<Box<dyn Source>> {
     let constants = constants::Constants::of(&inputs, &partitions, options)?;
     let as_text = |input: Input| match input.kind.format {
         Format::Xlsx => xlsx::sheet_as_csv(&input, options),

@@ -3,21 +3,19 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 
 use parking_lot::Mutex;
-use rowlift_core::{At, Error, Result, interrupt};
+use rowlift_core::{At, Error, Result};
 
-use crate::FAILURE_MARK;
+use super::pipe::{Flow, Pipe, Unspoiled, forward};
 
 pub struct Spool(Mutex<State>);
 
 struct State {
     file: File,
     length: u64,
-    /// The rest of the stream. Another thread reads it, so that waiting for it can be interrupted.
-    incoming: Option<Receiver<io::Result<Vec<u8>>>>,
-    tail: Vec<u8>,
+    /// The rest of the stream.
+    incoming: Option<Pipe>,
     failure: Option<Error>,
 }
 
@@ -31,25 +29,13 @@ impl Spool {
     }
 
     pub fn of_file(file: File, length: u64) -> Arc<Spool> {
-        Arc::new(Spool(Mutex::new(State { file, length, incoming: None, tail: Vec::new(), failure: None })))
+        Arc::new(Spool(Mutex::new(State { file, length, incoming: None, failure: None })))
     }
 
     pub fn of_stream<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> Result<Arc<Spool>> {
-        let (sender, receiver) = sync_channel(16);
-        std::thread::spawn(move || {
-            let forward = || {
-                let (mut stream, mut buffer) = (open()?, vec![0; 1 << 18]);
-                loop {
-                    let count = stream.read(&mut buffer)?;
-                    if count == 0 || sender.send(Ok(buffer[..count].to_vec())).is_err() {
-                        return Ok(());
-                    }
-                }
-            };
-            forward().or_else(|error| sender.send(Err(error))).ok();
-        });
+        let pipe = Pipe::from_thread(move |out| forward(Unspoiled::new(open()?), out));
         let spool = Self::of_file(Self::temporary_file()?, 0);
-        spool.0.lock().incoming = Some(receiver);
+        spool.0.lock().incoming = Some(pipe);
         Ok(spool)
     }
 
@@ -62,21 +48,12 @@ impl State {
     /// Waits for more of the stream, or for its end.
     fn receive(&mut self) -> Result<()> {
         let Some(incoming) = &self.incoming else { return Ok(()) };
-        let bytes = loop {
-            match incoming.recv_timeout(interrupt::POLL) {
-                Ok(bytes) => break bytes?,
-                Err(RecvTimeoutError::Timeout) => interrupt::check()?,
-                Err(RecvTimeoutError::Disconnected) => {
-                    self.incoming = None;
-                    // Ctrl-C also ends the command before ours, which looks like the end of its output.
-                    return interrupt::check();
-                }
+        let mut bytes = Vec::new();
+        while bytes.is_empty() {
+            if incoming.take(&mut bytes)? == Flow::Ended {
+                self.incoming = None;
+                return Ok(());
             }
-        };
-        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(FAILURE_MARK.len())..]);
-        self.tail.drain(..self.tail.len().saturating_sub(FAILURE_MARK.len()));
-        if self.tail == FAILURE_MARK {
-            return Err(Error::new("the command that writes this input failed").fix("see its message"));
         }
         self.file.seek(SeekFrom::End(0)).and_then(|_| self.file.write_all(&bytes)).at(Spool::place())?;
         self.length += bytes.len() as u64;
