@@ -58,7 +58,7 @@ pub fn natives() -> impl Iterator<Item = Fun<Data>> {
         ("debug_empty", 0, |(_, value)| tell(format!("[\"DEBUG:\",{value}]\n").as_bytes())),
         ("stderr_empty", 0, |(_, value)| tell(value.into_string().as_bytes().unwrap_or_default())),
         ("tojson", 0, |(_, value)| box_once(Ok(Value::text(&json::to_vec(&value))))),
-        ("length", 0, length),
+        ("length", 0, |(_, value)| length(value)),
         ("has", 1, has),
         ("fromjson", 0, |(_, value)| by_jaq("fromjson", value, Value::default())),
         ("tobytes", 0, |(_, value)| by_jaq("tobytes", value, Value::default())),
@@ -89,7 +89,7 @@ fn tell<'a>(text: &[u8]) -> ValXs<'a, Value> {
     Box::new(std::iter::empty())
 }
 
-fn length((_, value): Cv<Data>) -> ValXs<Value> {
+pub fn length<'a>(value: Value) -> ValXs<'a, Value> {
     match value.as_utf8_bytes().map(str::from_utf8) {
         Some(Ok(text)) => box_once(Ok(text.chars().count().into())),
         _ if value.kind() == Kind::Null => box_once(Ok(0usize.into())),

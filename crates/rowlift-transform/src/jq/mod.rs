@@ -1,5 +1,6 @@
 //! jq programs, run by jaq: over streams of documents for `filter`, and over a source's rows for `--jq`.
 
+mod direct;
 mod fields;
 mod functions;
 mod json;
@@ -8,8 +9,11 @@ mod patterns;
 mod program;
 mod record;
 pub(crate) mod rows;
+mod skim;
 mod source;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod value;
 mod yertl;
 

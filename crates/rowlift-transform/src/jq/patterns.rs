@@ -17,7 +17,7 @@ thread_local! {
     static COMPILED: RefCell<Vec<Rc<Pattern>>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Pattern {
+pub struct Pattern {
     regex: Regex,
     flags: String,
 }
@@ -56,25 +56,35 @@ fn compile(source: &str, flags: &str) -> ValR<Pattern, Value> {
     Ok(Pattern { regex, flags: flags.into() })
 }
 
+impl Pattern {
+    pub fn of(source: &Value, flags: &Value) -> ValR<Rc<Pattern>, Value> {
+        let (flags, source) = (if flags.kind() == Kind::Null { "" } else { text_of(flags)? }, text_of(source)?);
+        COMPILED.with_borrow_mut(|compiled| {
+            if let Some(known) = compiled.iter().find(|known| known.regex.as_str() == source && known.flags == flags) {
+                return Ok(known.clone());
+            }
+            compiled.truncate(KEPT - 1);
+            compiled.insert(0, Rc::new(compile(source, flags)?));
+            Ok(compiled[0].clone())
+        })
+    }
+
+    pub fn test(&self, input: &Value) -> ValR<Value> {
+        let (regex, text) = (&self.regex, text_of(input)?);
+        let skips_empty = self.flags.contains('n');
+        Ok(if skips_empty { regex.find_iter(text).any(|found| !found.is_empty()) } else { regex.is_match(text) }.into())
+    }
+}
+
 /// The pattern that a call's two arguments give, and its input.
 fn arguments((mut context, input): Cv<Data>) -> ValR<(Rc<Pattern>, Value), Value> {
     let (flags, source) = (context.pop_var(), context.pop_var());
-    let (flags, source) = (if flags.kind() == Kind::Null { "" } else { text_of(&flags)? }, text_of(&source)?);
-    COMPILED.with_borrow_mut(|compiled| {
-        if let Some(known) = compiled.iter().find(|known| known.regex.as_str() == source && known.flags == flags) {
-            return Ok((known.clone(), input));
-        }
-        compiled.truncate(KEPT - 1);
-        compiled.insert(0, Rc::new(compile(source, flags)?));
-        Ok((compiled[0].clone(), input))
-    })
+    Ok((Pattern::of(&source, &flags)?, input))
 }
 
 pub fn test(call: Cv<Data>) -> ValR<Value> {
     let (pattern, input) = arguments(call)?;
-    let (regex, text) = (&pattern.regex, text_of(&input)?);
-    let skips_empty = pattern.flags.contains('n');
-    Ok(if skips_empty { regex.find_iter(text).any(|found| !found.is_empty()) } else { regex.is_match(text) }.into())
+    pattern.test(&input)
 }
 
 /// What jaq's definitions of `match`, `sub` and `split` build on: a gap is a string, and a match a list of its groups.

@@ -7,12 +7,17 @@ use jaq_std::ValT as _;
 use rowlift_core::values::json::write_string;
 use rowlift_core::{Error, Result, interrupt, names};
 
+use super::direct::{Planner, Step};
 use super::functions::{self, Data, Scope};
 use super::mistake::Mistake;
 use super::value::Value;
 use super::{fields, json, yertl};
 
-pub type Compiled = jaq_core::Filter<Data>;
+pub struct Compiled {
+    /// In jq's spelling.
+    code: String,
+    by_jaq: jaq_core::Filter<Data>,
+}
 
 /// A value that a program knows as `$NAME`.
 #[derive(Clone)]
@@ -75,8 +80,8 @@ impl Program {
         let text = if text.trim().is_empty() { "." } else { text };
         variables.extend(text.contains("$ENV").then(Variable::environment));
         let names: Vec<&str> = variables.iter().map(|variable| variable.name.as_str()).collect();
-        let (filter, code, tokens) = match (compile(text, &names), yertl::split(text)) {
-            (Ok(filter), tokens) => (filter, text.to_string(), tokens.unwrap_or_default()),
+        let (filter, tokens) = match (compile(text, &names), yertl::split(text)) {
+            (Ok(filter), tokens) => (filter, tokens.unwrap_or_default()),
             (Err(as_jq), None) => return Err(as_jq.into_error(text)),
             (Err(as_jq), Some(tokens)) => {
                 let tokens = yertl::respell(tokens);
@@ -87,14 +92,15 @@ impl Program {
                     if as_yertl.is_of_name || as_yertl.offset > as_jq.offset { as_yertl } else { as_jq }
                         .into_error(text)
                 })?;
-                (filter, code.text, tokens)
+                (filter, tokens)
             }
         };
         let across_stream =
             yertl::across_stream(&tokens).and_then(|all| compile(&yertl::Code::of(&all).text, &names).ok());
         let mut words = Vec::new();
-        collect_words(&Lexer::new(code.as_str()).lex().unwrap_or_default(), &mut words);
-        Ok(Self { text: text.into(), filter, across_stream, words, fields: fields::read_by(&code), variables })
+        collect_words(&Lexer::new(filter.code.as_str()).lex().unwrap_or_default(), &mut words);
+        let fields = fields::read_by(&filter.code);
+        Ok(Self { text: text.into(), filter, across_stream, words, fields, variables })
     }
 
     pub(super) fn text(&self) -> &str {
@@ -134,8 +140,14 @@ impl Program {
 
     /// Prepares `filter`, which is one of this program's, to run on this thread.
     pub(super) fn runner<'p>(&self, filter: &'p Compiled, next_input: &'p dyn Fn() -> Option<Value>) -> Runner<'p> {
-        let values = self.variables.iter().flat_map(|variable| json::Reader::new(variable.json.clone())).flatten();
-        Runner { filter, scope: Scope { lut: &filter.lut, next_input }, variables: Vars::new(values) }
+        let value = |variable: &Variable| json::Reader::new(variable.json.clone()).flatten().next().unwrap_or_default();
+        let variables: Vec<_> = self.variables.iter().map(|variable| (&*variable.name, value(variable))).collect();
+        Runner {
+            direct: Planner(&variables).plan(&filter.code),
+            filter: &filter.by_jaq,
+            scope: Scope { lut: &filter.by_jaq.lut, next_input },
+            variables: Vars::new(variables.into_iter().map(|(_, value)| value)),
+        }
     }
 }
 
@@ -148,7 +160,8 @@ fn compile(code: &str, variables: &[&str]) -> Result<Compiled, Mistake> {
         .map_err(|errors| Mistake::of_syntax(code, errors))?;
     let natives = functions::natives().map(|(name, arguments, native)| (&name[..], arguments, native));
     let compiler = Compiler::default().with_funs(natives).with_global_vars(variables.iter().copied());
-    compiler.compile(modules).map_err(|errors| Mistake::of_name(code, errors, variables))
+    let by_jaq = compiler.compile(modules).map_err(|errors| Mistake::of_name(code, errors, variables))?;
+    Ok(Compiled { code: code.into(), by_jaq })
 }
 
 /// The names of functions and variables, without the keys of objects.
@@ -177,13 +190,17 @@ fn collect_words(tokens: &[Token<&str>], words: &mut Vec<String>) {
 }
 
 pub(super) struct Runner<'p> {
-    filter: &'p Compiled,
+    direct: Option<Step>,
+    filter: &'p jaq_core::Filter<Data>,
     scope: Scope<'p>,
     variables: Vars<Value>,
 }
 
 impl Runner<'_> {
     pub fn run(&self, input: Value, mut emit: impl FnMut(Value) -> Result<(), Stop>) -> Result<(), Stop> {
+        if let Some(Ok(output)) = self.direct.as_ref().map(|direct| direct.run(&input)) {
+            return output.map_or(Ok(()), emit);
+        }
         let context = Ctx::<Data>::new(&self.scope, self.variables.clone());
         self.filter.id.run((context, input)).try_for_each(|output| {
             interrupt::check().map_err(Stop::Failed)?;

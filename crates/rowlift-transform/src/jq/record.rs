@@ -5,17 +5,16 @@ use std::rc::Rc;
 
 use jaq_json::{Map, Val};
 use jaq_std::ValT;
-use jiter::{Jiter, Peek};
 use rowlift_core::values::any_byte;
 use rowlift_core::values::json::{write_compact, write_string};
 
-use super::json;
 use super::value::Value;
+use super::{json, skim};
 
 /// JSON of less than 4 GB, shared by the records that were found in it.
 pub type Text = Rc<Vec<u8>>;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Record {
     text: Option<Text>,
     /// Where the text has the whole object, while that is unchanged and has no spaces to remove.
@@ -41,6 +40,15 @@ impl Span {
     }
 }
 
+impl Clone for Record {
+    /// A record is copied to be changed, so the copy has room for another field.
+    fn clone(&self) -> Self {
+        let mut fields = Vec::with_capacity(self.fields.len() + 1);
+        fields.extend_from_slice(&self.fields);
+        Self { text: self.text.clone(), whole: self.whole, fields }
+    }
+}
+
 impl Record {
     /// Keys are searched one by one, so an object that grows beyond this becomes a hash table.
     const MOST_FIELDS: usize = 128;
@@ -48,43 +56,37 @@ impl Record {
     /// Checks the object at `start` and finds its fields and its end. It declines what is unusual or invalid, and
     /// leaves that to the full parser.
     pub fn scan(text: &Text, start: usize, expected_fields: usize) -> Option<(Record, usize)> {
-        let json = &text[start..];
-        let span = |from: usize, to: usize| Span((start + from) as u32, (start + to) as u32);
-        let (mut parser, mut fields) = (Jiter::new(json), Vec::with_capacity(expected_fields));
-        let (mut end, mut is_compact) = (0, true);
-        let mut next_key = parser.known_object().ok()?.map(str::len);
-        while let Some(key_length) = next_key {
-            let peek = parser.peek().ok()?;
-            let (mut key, value) = (end + 2, parser.current_index());
-            if key + key_length + 2 != value {
-                let gap = &json[end..value];
-                if gap.contains(&b'\\') {
-                    return None;
-                }
-                (key, is_compact) = (end + gap.iter().position(|&byte| byte == b'"')? + 1, false);
+        let (json, span) = (&text[..], |from: usize, to: usize| Span(from as u32, to as u32));
+        let mut fields = Vec::with_capacity(expected_fields);
+        // The bracket or comma before each field, and the length of the object if it had no spaces.
+        let (mut before, mut compact_length) = (start, 1);
+        loop {
+            let key = skim::token_start(json, before + 1) + 1;
+            json.get(key - 1).filter(|&&quote| quote == b'"')?;
+            let key_end = skim::key_end(json, key)?;
+            let colon = skim::token_start(json, key_end + 1);
+            json.get(colon).filter(|&&colon| colon == b':')?;
+            let value = skim::token_start(json, colon + 1);
+            let value_end = skim::value_end(json, value)?;
+            fields.push(Field::Unread { key: span(key, key_end), value: span(value, value_end) });
+
+            let has_spaces =
+                matches!(json[value], b'[' | b'{') && any_byte(&json[value..value_end], |byte| byte <= b' ');
+            compact_length += if has_spaces { 0 } else { (key_end - key) + (value_end - value) + br#""":,"#.len() };
+            before = skim::token_start(json, value_end);
+            match json.get(before)? {
+                b',' => {}
+                b'}' => break,
+                _ => return None,
             }
-            match peek {
-                Peek::String => drop(parser.known_str().ok()?),
-                Peek::Array | Peek::Object => {
-                    parser.known_skip(peek).ok()?;
-                    let nested = parser.slice_to_current(value);
-                    // Skipping checks neither the encoding nor the pairing of surrogates.
-                    if memchr::memmem::find(nested, b"\\u").is_some() || simdutf8::basic::from_utf8(nested).is_err() {
-                        return None;
-                    }
-                    is_compact &= !any_byte(nested, |byte| byte <= b' ');
-                }
-                Peek::Null => parser.known_null().ok()?,
-                Peek::True | Peek::False => drop(parser.known_bool(peek).ok()?),
-                _ => drop(parser.known_number_bytes(peek).ok()?),
-            }
-            end = parser.current_index();
-            fields.push(Field::Unread { key: span(key, key + key_length), value: span(value, end) });
-            next_key = parser.next_key().ok()?.map(str::len);
         }
-        let length = parser.current_index();
-        let whole = (is_compact && length == end + 1).then(|| span(0, length));
-        Some((Record { text: Some(text.clone()), whole, fields }, start + length))
+        let end = before + 1;
+        let whole = (end - start == compact_length).then(|| span(start, end));
+        Some((Record { text: Some(text.clone()), whole, fields }, end))
+    }
+
+    pub fn with_capacity(fields: usize) -> Self {
+        Self { fields: Vec::with_capacity(fields.min(Self::MOST_FIELDS)), ..Self::default() }
     }
 
     pub fn width(&self) -> usize {
@@ -174,21 +176,23 @@ impl Record {
             return out.extend_from_slice(self.bytes(whole));
         }
         out.push(b'{');
-        for (index, field) in self.fields.iter().enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
+        let mut fields = self.fields.iter().peekable();
+        while let Some(field) = fields.next() {
             match field {
-                &Field::Unread { key, value } => {
-                    let json = self.bytes(value);
-                    let is_nested = matches!(json[0], b'[' | b'{');
-                    if key.1 + 2 == value.0 && !is_nested {
-                        out.extend_from_slice(self.bytes(Span(key.0 - 1, value.1)));
-                    } else {
-                        out.extend_from_slice(self.bytes(Span(key.0 - 1, key.1 + 1)));
-                        out.push(b':');
-                        write_compact(json, out);
+                _ if let Some(mut run) = self.compact_span(field) => {
+                    // Neighbours in the text are copied in one go.
+                    while let Some(next) =
+                        fields.peek().and_then(|next| self.compact_span(next)).filter(|next| next.0 == run.1 + 1)
+                    {
+                        run.1 = next.1;
+                        fields.next();
                     }
+                    out.extend_from_slice(self.bytes(run));
+                }
+                &Field::Unread { key, value } => {
+                    out.extend_from_slice(self.bytes(Span(key.0 - 1, key.1 + 1)));
+                    out.push(b':');
+                    write_compact(self.bytes(value), out);
                 }
                 Field::Read { value, .. } => {
                     write_string(self.key_of(field), out);
@@ -196,7 +200,17 @@ impl Record {
                     json::write(value, out);
                 }
             }
+            if fields.peek().is_some() {
+                out.push(b',');
+            }
         }
         out.push(b'}');
+    }
+
+    /// Where the text has the field's key and value, if they surely have no spaces to remove.
+    #[inline(always)]
+    fn compact_span(&self, field: &Field) -> Option<Span> {
+        let &Field::Unread { key, value } = field else { return None };
+        (key.1 + 2 == value.0 && !matches!(self.bytes(value)[0], b'[' | b'{')).then_some(Span(key.0 - 1, value.1))
     }
 }

@@ -124,7 +124,8 @@ impl ValT for Value {
     }
 
     fn from_map<I: IntoIterator<Item = (Self, Self)>>(entries: I) -> ValR<Self> {
-        let (mut record, mut entries) = (Record::default(), entries.into_iter().peekable());
+        let mut entries = entries.into_iter().peekable();
+        let mut record = Record::with_capacity(entries.size_hint().0);
         while let Some((key, value)) = entries.next_if(|(key, _)| record.takes(key)) {
             record.set(key, value);
         }
