@@ -1,9 +1,10 @@
 //! The checks that CI runs.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use rowlift_testkit::{Engine, datasets};
+use rowlift_testkit::{Engine, cache, command, datasets};
 
 use crate::cargo::{cargo, run_visibly};
 
@@ -14,6 +15,7 @@ pub fn test(arguments: &[String]) -> Result<()> {
 }
 
 pub fn lint() -> Result<()> {
+    lint_python()?;
     run_visibly(&mut cargo(&["fmt", "--all", "--check"]))?;
     run_visibly(&mut cargo(&[
         "clippy",
@@ -26,6 +28,21 @@ pub fn lint() -> Result<()> {
         "-D",
         "warnings",
     ]))
+}
+
+fn lint_python() -> Result<()> {
+    const TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
+    let tools = cache::entry("venv-lint", &TOOLS.join(" "), |folder| {
+        command::run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+        command::run(Command::new(folder.join("bin/pip")).arg("install").args(TOOLS))
+    })?;
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let check = |tool, arguments: &[&str]| {
+        run_visibly(Command::new(tools.join("bin").join(tool)).args(arguments).arg(&examples))
+    };
+    check("ruff", &["check", "--no-cache"])?;
+    check("ruff", &["format", "--no-cache", "--check", "--line-length", "120"])?;
+    check("mypy", &["--strict", "--cache-dir", "/dev/null"])
 }
 
 pub fn corpus(folder: &Path) -> Result<()> {

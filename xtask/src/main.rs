@@ -20,7 +20,7 @@ enum Chore {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Check formatting, and run clippy with warnings denied
+    /// Check formatting, run clippy with warnings denied, and check the Python with ruff and mypy
     Lint,
     /// Run the tests that read a folder of real files and databases
     Corpus {
@@ -33,6 +33,8 @@ enum Chore {
     Bench(bench::Options),
     /// Time a load into the HANA stand-in beside a Node script, and loads over a slow link
     BenchLoads(bench::loads::Options),
+    /// Time jq filters over JSON lines beside jaq, and compare the outputs
+    BenchFilter(bench::filter::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Chore::Corpus { dir } => checks::corpus(&dir),
         Chore::Bench(options) => bench::run(&options),
         Chore::BenchLoads(options) => bench::loads::run(&options),
+        Chore::BenchFilter(options) => bench::filter::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

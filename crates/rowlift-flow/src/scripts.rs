@@ -29,9 +29,10 @@ impl Scripts {
         flow: &Flow,
         read: &ReadOptions,
     ) -> Result<Box<dyn Source>> {
+        let needs_types = self.plug_in.as_ref().is_some_and(|plug_in| plug_in.format == exec::Format::Arrow);
         let setting = |source: &dyn Source, limit| Setting {
             read: ReadOptions { limit, ..read.clone() },
-            is_for_text_file: is_for_text_file(flow),
+            is_for_text_file: is_for_text_file(flow) && !needs_types,
             stated: flow.reading.stated_columns(&source.table()),
         };
         if let Some(program) = &self.jq {

@@ -52,12 +52,21 @@ pub(crate) fn with_conda(engine: Engine) -> io::Result<PathBuf> {
         Engine::MySql => "mysql-server",
         Engine::Sqlite | Engine::Hana => return Err(io::ErrorKind::Unsupported.into()),
     };
+    conda_package(package).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => {
+            io::Error::other(format!("{engine} is not installed. Put its server on PATH, or {error}"))
+        }
+        _ => error,
+    })
+}
+
+/// The folder of an environment in the cache that holds this package of conda-forge's.
+pub fn conda_package(package: &str) -> io::Result<PathBuf> {
     cache::entry(package, package, |prefix| {
         let tool = ["micromamba", "mamba", "conda"].into_iter().find(|tool| is_available(tool)).ok_or_else(|| {
-            io::Error::other(format!(
-                "{engine} is not installed. Put its server on PATH, or install micromamba, mamba or conda and run \
-                 this again to get conda-forge's `{package}`"
-            ))
+            let advice =
+                format!("install micromamba, mamba or conda and run this again to get conda-forge's `{package}`");
+            io::Error::new(io::ErrorKind::NotFound, advice)
         })?;
         command::run(
             Command::new(tool)

@@ -31,6 +31,7 @@ mod supervisor;
 
 pub use database::Database;
 pub use engine::Engine;
+pub use install::conda_package;
 pub use scratch::Scratch;
 pub use server::{Server, Settings, USER};
 pub use session::{Row, Session};

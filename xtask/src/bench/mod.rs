@@ -3,6 +3,7 @@
 mod arena;
 mod checksum;
 mod distance;
+pub mod filter;
 mod isolation;
 mod job;
 mod load;

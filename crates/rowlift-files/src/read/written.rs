@@ -1,15 +1,17 @@
 //! A temporary file that another program has filled.
 
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::sync::Arc;
 
-use rowlift_core::{Chunks, ReadOptions, Result, Source, TableName};
+use rowlift_core::{At, Chunks, ReadOptions, Result, Source, TableName};
 
 use super::blocks::{Blocks, Boundaries};
 use super::input::{Input, Inputs};
+use super::pipe::{Unspoiled, forward};
 use super::spool::Spool;
 use crate::columnar::ColumnarSource;
-use crate::{FileKind, Format};
+use crate::{FAILURE_MARK, FileKind, Format};
 
 pub fn temporary_file() -> Result<File> {
     Spool::temporary_file()
@@ -30,8 +32,11 @@ impl Boundaries for LineEnds {
 }
 
 impl Written {
-    pub fn new(label: &str, file: File) -> Result<Self> {
+    pub fn new(label: &str, mut file: File) -> Result<Self> {
         let size = file.metadata()?.len();
+        // A shell reports only the status of a pipeline's last command, and an earlier one may be ours.
+        file.seek(SeekFrom::Start(size.saturating_sub(FAILURE_MARK.len() as u64)))?;
+        forward(Unspoiled::new(&file), &mut std::io::sink()).at(label)?;
         Ok(Self { label: label.into(), spool: Spool::of_file(file, size), size })
     }
 

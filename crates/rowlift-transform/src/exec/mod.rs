@@ -56,7 +56,7 @@ fn run_once(
     source: Box<dyn Source>,
     setting: Setting,
 ) -> Result<Box<dyn Source>> {
-    let mut input = Input::open(source, setting)?;
+    let mut input = Input::open(source, setting, plug_in.format == Format::Arrow)?;
     // Rows cannot be taken back from the plug-in, so no guess may be wrong.
     input.survey()?;
     let output = rowlift_files::temporary_file()?;

@@ -1,6 +1,6 @@
 //! Finds where JSON tokens end, and checks them on the way.
 //!
-//! The usual spellings are recognised here, in a third of the parser's time. All others are left to the parser.
+//! The usual spellings are recognised here, in a fraction of the parser's time. All others are left to the parser.
 
 use jiter::{Jiter, Peek};
 

@@ -18,7 +18,7 @@ pub fn apply(program: Arc<Program>, source: Box<dyn Source>, setting: Setting) -
     if program.is_sequential() {
         return Err(Error::new("--jq sees one row at a time, so it has no input, inputs or halt").fix(WHOLE_STREAM_FIX));
     }
-    let (read, mut input) = (setting.read.clone(), Input::open(source, setting)?);
+    let (read, mut input) = (setting.read.clone(), Input::open(source, setting, false)?);
     // A column that seems to be missing may come later in the input.
     if program.check_fields(&input.known.table.column_names()).is_err() {
         input.survey()?;

@@ -23,9 +23,11 @@ fn assert_current(page: &str, expected: &str) {
 #[test]
 fn every_console_example_prints_what_its_page_shows() {
     let mut commands = 0;
-    for page in ["README.md", "docs/copying.md", "docs/files.md"] {
+    for page in ["README.md", "docs/copying.md", "docs/files.md", "docs/jq.md", "docs/yertl.md"] {
         let (desk, text) = (Desk::new(), std::fs::read_to_string(repository().join(page)).unwrap());
-        desk.put("examples/orders.csv", std::fs::read(repository().join("examples/orders.csv")).unwrap());
+        for example in ["examples/orders.csv", "examples/captions.csv", "examples/clean_captions.py"] {
+            desk.put(example, std::fs::read(repository().join(example)).unwrap());
+        }
         for block in text.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             for (command, shown) in block.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, "")))
             {

@@ -120,7 +120,9 @@ impl<L: LineSource> Columns<L> {
 
     fn decode(&self, Lines { text, mut batch }: Lines) -> Result<Batch> {
         if self.is_empty() {
-            if batch.rows > batch.misfits.len() {
+            if batch.rows > batch.misfits.len() && !self.is_complete {
+                return Err(misguess());
+            } else if batch.rows > batch.misfits.len() {
                 return Err(Error::new("the rows have no fields")
                     .at(batch.places.origin())
                     .fix("give each at least one"));

@@ -12,6 +12,8 @@ use super::{Lines, Setting};
 pub struct Input {
     pub source: Box<dyn Source>,
     pub setting: Setting,
+    /// The script takes Arrow's types, and not JSON.
+    is_typed: bool,
     pub known: Known,
     /// As the source's batches have them.
     pub columns: Vec<Column>,
@@ -25,8 +27,8 @@ pub struct Known {
 }
 
 impl Input {
-    pub fn open(source: Box<dyn Source>, setting: Setting) -> Result<Self> {
-        let mut input = Self { source, setting, known: Known::default(), columns: Vec::new() };
+    pub fn open(source: Box<dyn Source>, setting: Setting, is_typed: bool) -> Result<Self> {
+        let mut input = Self { source, setting, is_typed, known: Known::default(), columns: Vec::new() };
         match input.settle() {
             Err(error) if error.kind() == ErrorKind::Misguess => input.survey()?,
             outcome => outcome?,
@@ -44,13 +46,12 @@ impl Input {
         let texts = self.setting.stated.iter().map(|stated| stated.clone().filter(|stated| stated.ty == Type::Text));
         let (texts, declared): (Vec<_>, _) = (texts.collect(), self.source.table());
         let mut settle = |delivery| self.source.settle(&Wishes { delivery, engine: None, columns: texts.clone() });
-        let mut read = settle(Delivery::Json)?;
+        let mut read = settle(if self.is_typed { Delivery::Nested } else { Delivery::Json })?;
         let mut table = read.clone();
-        if !self.setting.is_for_text_file {
-            let is_json = |(column, text): (&Column, Option<&Option<Column>>)| {
-                column.ty == Type::Json || text.is_some_and(Option::is_some)
-            };
-            let is_json_file = read.columns.iter().enumerate().map(|(at, column)| (column, texts.get(at))).all(is_json);
+        if !self.is_typed && !self.setting.is_for_text_file {
+            let is_stated = |position: usize| texts.get(position).is_some_and(Option::is_some);
+            let is_json_file =
+                read.columns.iter().zip(0..).all(|(column, at)| column.ty == Type::Json || is_stated(at));
             table = settle(Delivery::Typed)?;
             // Typed, a JSON file's `1` beside an `"a"` would reach the script as `"1"`.
             read = if is_json_file { settle(Delivery::Json)? } else { table.clone() };
