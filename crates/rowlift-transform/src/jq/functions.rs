@@ -37,14 +37,15 @@ impl<'a> HasLut<'a, Data> for &'a Scope<'a> {
 /// jaq defines these in jq, and they are used so often that native ones make a difference.
 const MADE_NATIVE: [&str; 6] = ["empty", "null", "true", "false", "type", "test"];
 
-pub fn definitions() -> impl Iterator<Item = Def> {
+pub fn definitions() -> Vec<Def> {
     let own = jaq_core::load::parse(include_str!("prelude.jq"), |parser| parser.defs()).expect("the prelude parses");
     let jaq = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
-    jaq.filter(|definition| !MADE_NATIVE.contains(&definition.name)).chain(own)
+    let kept = jaq.filter(|definition| !MADE_NATIVE.contains(&definition.name));
+    kept.chain(own).collect()
 }
 
 /// Of two with one name, the first counts.
-pub fn natives() -> impl Iterator<Item = Fun<Data>> {
+pub fn natives() -> Vec<Fun<Data>> {
     let empty = Native::<Data>::new(|_| Box::new(std::iter::empty()))
         .with_paths(|_| Box::new(std::iter::empty()))
         .with_update(|(_, value), _| box_once(Ok(value)));
@@ -71,13 +72,13 @@ pub fn natives() -> impl Iterator<Item = Fun<Data>> {
         ("split_", 2, |call| bome(patterns::pieces(call, patterns::Wanted::Gaps))),
     ];
     let own = own.into_iter().map(|(name, arguments, function)| run::<Data>((name, v(arguments), function)));
-    own.chain([("empty", v(0), empty)]).chain(jaq_core::funs()).chain(jaq_std::funs())
+    own.chain([("empty", v(0), empty)]).chain(jaq_core::funs()).chain(jaq_std::funs()).collect()
 }
 
 /// Each function's name, with the number of its arguments.
 pub fn signatures() -> Vec<(&'static str, usize)> {
-    let defined = definitions().map(|definition| (definition.name, definition.args.len()));
-    defined.chain(natives().map(|(name, arguments, _)| (name, arguments.len()))).collect()
+    let defined = definitions().into_iter().map(|definition| (definition.name, definition.args.len()));
+    defined.chain(natives().into_iter().map(|(name, arguments, _)| (name, arguments.len()))).collect()
 }
 
 fn type_name(value: &Value) -> &'static str {

@@ -153,13 +153,10 @@ impl Program {
 
 fn compile(code: &str, variables: &[&str]) -> Result<Compiled, Mistake> {
     let arena = Arena::default();
-    // The loader wants the definitions with the lifetime of the code.
-    #[allow(clippy::map_identity)]
-    let modules = Loader::new(functions::definitions().map(|definition| definition))
+    let modules = Loader::new(functions::definitions())
         .load(&arena, File { code, path: () })
         .map_err(|errors| Mistake::of_syntax(code, errors))?;
-    let natives = functions::natives().map(|(name, arguments, native)| (&name[..], arguments, native));
-    let compiler = Compiler::default().with_funs(natives).with_global_vars(variables.iter().copied());
+    let compiler = Compiler::default().with_funs(functions::natives()).with_global_vars(variables.iter().copied());
     let by_jaq = compiler.compile(modules).map_err(|errors| Mistake::of_name(code, errors, variables))?;
     Ok(Compiled { code: code.into(), by_jaq })
 }

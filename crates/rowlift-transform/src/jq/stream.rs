@@ -70,7 +70,10 @@ impl Filter {
                 let mut text = Vec::with_capacity(block.text.len());
                 let outcome = Cursor::new(block, &self.program).and_then(|mut cursor| {
                     while let Some(document) = cursor.next()? {
-                        let emit = |value| Ok(self.form.write(&value, &mut text));
+                        let emit = |value| {
+                            self.form.write(&value, &mut text);
+                            Ok(())
+                        };
                         runner.run(document, emit).or_else(|stop| outcome_of(stop, Some(&cursor)))?;
                     }
                     Ok(())
