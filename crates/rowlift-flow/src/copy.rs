@@ -240,8 +240,9 @@ impl Flow {
         self.reading.sources.iter().chain(self.transformation.with.iter().map(|(_, endpoint)| endpoint))
     }
 
+    /// After a plug-in the rows come from a file, and its source is already closed.
     pub(crate) fn reads_database(&self) -> bool {
-        self.inputs().any(|endpoint| endpoint.connection().is_some())
+        self.transformation.scripts.plug_in.is_none() && self.inputs().any(|endpoint| endpoint.connection().is_some())
     }
 
     /// A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.

@@ -6,7 +6,7 @@ use rowlift_core::{Error, ReadOptions, Result, Source};
 use rowlift_transform::{Field, Input, Shape, Sql, SqlOptions, with_fields};
 
 use crate::sources::Sources;
-use crate::{Endpoint, Flow, Reading};
+use crate::{Endpoint, Flow, Reading, Scripts};
 
 /// The steps come in the order of these fields.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Transformation {
     pub select: Vec<String>,
     pub drop: Vec<String>,
     pub rename: Vec<(String, String)>,
+    pub scripts: Scripts,
     /// What `rowlift write` takes from each document.
     pub fields: Vec<Field>,
 }
@@ -26,7 +27,7 @@ pub struct Transformation {
 impl Transformation {
     /// Whether the result may have fewer rows than the source, so that a limit on it is none on the source.
     pub(crate) fn may_filter(&self) -> bool {
-        self.sql.is_some() || self.condition.is_some() || !self.select.is_empty()
+        self.sql.is_some() || self.condition.is_some() || !self.select.is_empty() || !self.scripts.is_empty()
     }
 
     /// Each step that is set, in a spelling that stays the same in later versions.
@@ -44,6 +45,7 @@ impl Transformation {
             .flat_map(|(flag, texts)| texts.iter().map(move |text| format!("{flag} {text}")))
             .chain(with)
             .chain(renamed)
+            .chain(self.scripts.stated())
             .collect()
     }
 
@@ -63,7 +65,7 @@ impl Transformation {
             is_partial: flow.tracking.cursor.is_some(),
             stated: Arc::new(move |table| reading.stated_columns(table)),
         };
-        let transform = |source| self.apply_to(source, &options, &flow.reading, read);
+        let transform = |source| self.scripts.apply(self.apply_to(source, &options, &flow.reading, read)?, flow, read);
         sources.all = std::mem::take(&mut sources.all).into_iter().map(transform).collect::<Result<_>>()?;
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! What changes rows on their way. Each transformation wraps sources and is one.
 
+pub mod exec;
+pub mod jq;
+
 mod fields;
 mod row_wise;
 mod shape;

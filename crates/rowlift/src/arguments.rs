@@ -49,6 +49,9 @@ pub enum Command {
     Status(crate::flows::Status),
     /// Forget a flow's position, so that its next run reads everything
     Reset(crate::flows::Reset),
+    /// Run a jq program on each document of a stream or file
+    #[command(after_help = crate::filter::EXAMPLES)]
+    Filter(crate::filter::FilterArguments),
     /// Save, list and test connections and their queries
     #[command(subcommand)]
     Connection(crate::connections::Action),
@@ -88,6 +91,8 @@ pub struct CopyArguments {
 
     #[command(flatten)]
     transformation: crate::transform_arguments::TransformArguments,
+    #[command(flatten)]
+    scripts: crate::script_arguments::ScriptArguments,
 
     /// What happens to rows that the target already holds [default: refuse such a target]
     #[arg(long, help_heading = "Writing")]
@@ -359,7 +364,7 @@ impl CopyArguments {
         target_files.delimiter = self.out_delimiter.or(target_files.delimiter);
         let jobs = self.jobs.map_or_else(all_cores, |jobs| jobs.get().into());
         Ok(Flow {
-            transformation: self.transformation.resolve()?,
+            transformation: self.transformation.resolve(self.scripts.scripts()?)?,
             target_files,
             mode,
             keys: KeyFlags {

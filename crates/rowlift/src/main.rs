@@ -1,9 +1,11 @@
 mod arguments;
 mod connections;
 mod display;
+mod filter;
 mod flows;
 mod pipes;
 mod progress_bar;
+mod script_arguments;
 mod transform_arguments;
 
 use std::io::Write;
@@ -23,8 +25,9 @@ const FAILED: u8 = 2;
 fn main() -> ExitCode {
     // Standard output goes to another command, which must not take a failure for an empty input.
     let command = std::env::args_os().nth(1).unwrap_or_default();
+    let is_pipe_tool = command == "query" || command == "filter";
     let writes_rows_to_stdout =
-        command == "query" || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"));
+        is_pipe_tool || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"));
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(mistake) => {
@@ -34,7 +37,7 @@ fn main() -> ExitCode {
             mistake.exit()
         }
     };
-    let spoils_stdout = command == "query"
+    let spoils_stdout = is_pipe_tool
         || matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
     prepare_process();
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Inspect(arguments) => inspect(arguments),
         Command::Status(status) => print(&status.run()?),
         Command::Reset(reset) => print(&reset.run()?),
+        Command::Filter(arguments) => arguments.run(),
         Command::Connection(action) => print(&action.run()?),
     });
     match outcome.unwrap_or_else(|_| {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use rowlift_core::{Error, Result};
-use rowlift_flow::Transformation;
+use rowlift_flow::{Scripts, Transformation};
 
 use crate::arguments::{endpoint, text_or_file};
 
@@ -30,7 +30,7 @@ pub struct TransformArguments {
 }
 
 impl TransformArguments {
-    pub fn resolve(&self) -> Result<Transformation> {
+    pub fn resolve(&self, scripts: Scripts) -> Result<Transformation> {
         let other = |text: &String| {
             let is_name = |(name, _): &(&str, &str)| !name.is_empty() && !name.contains([':', '/', '#']);
             let (name, place) =
@@ -46,6 +46,7 @@ impl TransformArguments {
         };
         let conditions = self.condition.iter().map(|text| text_or_file(text)).collect::<Result<Vec<_>>>()?;
         Ok(Transformation {
+            scripts,
             sql: self.sql.as_deref().map(text_or_file).transpose()?,
             with: self.with.iter().map(other).collect::<Result<_>>()?,
             condition: (!conditions.is_empty()).then(|| conditions.join("\n) AND (")),

@@ -11,7 +11,7 @@ mod thrift;
 mod write_arrow;
 mod write_parquet;
 
-pub use arrow_types::{DECIMAL256_DIGITS, into_storage, stored_column, type_of};
+pub use arrow_types::{DECIMAL256_DIGITS, arrow_file_batch, into_storage, schema_of, stored_column, type_of};
 pub use nested::to_json;
 pub use read::ColumnarSource;
 pub use write_arrow::ArrowEncoder;

@@ -62,6 +62,12 @@ pub struct Seen {
     pub has_loose_dates: bool,
 }
 
+impl Seen {
+    pub fn guessed_column(&self) -> Column {
+        Column::new(&self.name, self.guess.ty(Style::default()))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub columns: Vec<Seen>,
@@ -112,7 +118,7 @@ impl Evidence {
         })
     }
 
-    fn merge(&mut self, other: Evidence) -> Result<()> {
+    pub fn merge(&mut self, other: Evidence) -> Result<()> {
         let names: Vec<&str> = other.columns.iter().map(|column| column.name.as_str()).collect();
         let pairs = if other.from_header { self.pair(&names) } else { vec![None; names.len()] };
         for (theirs, pair) in other.columns.iter().zip(pairs) {
@@ -145,8 +151,48 @@ pub struct Settled {
     pub evidence: Evidence,
     pub rules: Vec<CellRule>,
     /// How each typed copy is read from its column's spelling.
-    copies: Vec<Option<CellRule>>,
+    pub copies: Vec<Option<CellRule>>,
     pub wishes: Wishes,
+}
+
+impl Settled {
+    /// Chooses each column's rule. `complete` says that the evidence covers every row.
+    pub fn decide(&mut self, reading: &impl Reading, wishes: &Wishes, complete: bool, origin: &str) -> Result<()> {
+        let columns = &self.evidence.columns;
+        let context = RuleContext {
+            wishes,
+            conventions: &self.evidence.conventions.clone().unwrap_or_default(),
+            file: Style::shared(columns.iter().map(|column| &column.guess)),
+            complete,
+        };
+        let (plain, mut rules, mut copies) = (Wishes::default(), Vec::new(), Vec::new());
+        let has_commas = [context.conventions.mark, context.file.mark].contains(&Some(Mark::Comma));
+        for (index, column) in columns.iter().enumerate() {
+            let rule = |wish, wishes| {
+                reading.rule(column, wish, &RuleContext { wishes, ..context }).map_err(|doubt| {
+                    let doubt = doubt.at(format_args!("{origin}, column {}", column.name));
+                    // A later row may end the doubt.
+                    if complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
+                })
+            };
+            let (own, copy) = match wishes.uses.get(index) {
+                Some(Use::Nothing) => (CellRule::fixed(Type::Text), None),
+                Some(Use::AlsoTyped(wish)) => {
+                    match (rule(wishes.column(index), wishes)?, rule(wish.as_deref(), &plain)?) {
+                        // Such a number has lost its spelling anyway.
+                        (own, typed) if own.ty == typed.ty || (own.ty.is_number() && has_commas) => (typed, None),
+                        (own, typed) => (own, Some(typed)),
+                    }
+                }
+                _ => (rule(wishes.column(index), wishes)?, None),
+            };
+            rules.push(own);
+            copies.push(copy);
+        }
+        (self.rules, self.copies) = (rules, copies);
+        self.wishes = wishes.clone();
+        Ok(())
+    }
 }
 
 pub fn misguess(origin: &str) -> Error {
@@ -268,44 +314,12 @@ impl<R: Reading> GuessedSource<R> {
 
 impl<R: Reading> Source for GuessedSource<R> {
     fn table(&self) -> Table {
-        self.table_with(|_, seen| Column::new(&seen.name, seen.guess.ty(Style::default())))
+        self.table_with(|_, seen| seen.guessed_column())
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         self.check_date_format(wishes)?;
-        let columns = &self.settled.evidence.columns;
-        let context = RuleContext {
-            wishes,
-            conventions: &self.settled.evidence.conventions.clone().unwrap_or_default(),
-            file: Style::shared(columns.iter().map(|column| &column.guess)),
-            complete: self.complete,
-        };
-        let (plain, mut rules, mut copies) = (Wishes::default(), Vec::new(), Vec::new());
-        let has_commas = [context.conventions.mark, context.file.mark].contains(&Some(Mark::Comma));
-        for (index, column) in columns.iter().enumerate() {
-            let rule = |wish, wishes| {
-                self.reading.rule(column, wish, &RuleContext { wishes, ..context }).map_err(|doubt| {
-                    let doubt = doubt.at(format_args!("{}, column {}", self.inputs.all[0].label, column.name));
-                    // A later row may end the doubt.
-                    if self.complete { doubt } else { doubt.with_kind(ErrorKind::Misguess) }
-                })
-            };
-            let (own, copy) = match wishes.uses.get(index) {
-                Some(Use::Nothing) => (CellRule::fixed(Type::Text), None),
-                Some(Use::AlsoTyped(wish)) => {
-                    match (rule(wishes.column(index), wishes)?, rule(wish.as_deref(), &plain)?) {
-                        // Such a number has lost its spelling anyway.
-                        (own, typed) if own.ty == typed.ty || (own.ty.is_number() && has_commas) => (typed, None),
-                        (own, typed) => (own, Some(typed)),
-                    }
-                }
-                _ => (rule(wishes.column(index), wishes)?, None),
-            };
-            rules.push(own);
-            copies.push(copy);
-        }
-        (self.settled.rules, self.settled.copies) = (rules, copies);
-        self.settled.wishes = wishes.clone();
+        self.settled.decide(&self.reading, wishes, self.complete, &self.inputs.all[0].label)?;
         Ok(self.table_with(|index, seen| Column::new(&seen.name, self.settled.rules[index].ty.clone())))
     }
 

@@ -1,4 +1,4 @@
-//! What every database connector must do. A new one joins with one line at the end.
+//! What every database connector must do.
 
 use std::process::Command;
 
@@ -315,38 +315,23 @@ fn a_killed_copy_of_one_large_table_resumes(engine: Engine) {
     assert_eq!((target.value("select note from t where id = 1").as_str(), target.tables().len()), ("changed", 1));
 }
 
-macro_rules! conforms {
-    ($($module:ident: $engine:expr),*) => {
-        $(mod $module {
-            conforms!(@each $engine;
-                random_tables_round_trip,
-                the_modes_keep_add_or_swap_rows,
-                columns_match_by_name_or_position,
-                a_late_bad_row_changes_nothing_and_is_named,
-                rejects_take_bad_rows_and_those_the_database_refuses,
-                replacing_leaves_the_keys_of_rejected_rows_as_they_were,
-                a_row_refused_after_staging_is_named_or_set_aside,
-                a_killed_run_leaves_the_old_table_and_the_next_clears_up,
-                an_interrupted_run_cleans_up,
-                four_processes_append_at_once,
-                replacing_a_referenced_table_never_cascades,
-                a_query_is_read_only_and_keeps_its_order,
-                a_large_table_is_read_whole_with_any_count_of_jobs,
-                names_and_text_stay_text,
-                ids_are_kept_and_the_counter_moves_on,
-                a_late_fraction_widens_the_column,
-                a_failed_run_resumes_unless_what_it_staged_has_changed,
-                a_killed_copy_of_one_large_table_resumes
-            );
-        })*
-    };
-    (@each $engine:expr; $($check:ident),*) => {
-        $(#[test]
-        fn $check() {
-            use super::Engine;
-            super::$check($engine);
-        })*
-    };
-}
-
-conforms!(sqlite: Engine::Sqlite, postgres: Engine::Postgres, mariadb: Engine::MariaDb, mysql: Engine::MySql, hana: Engine::Hana);
+on_every_engine!(
+    random_tables_round_trip,
+    the_modes_keep_add_or_swap_rows,
+    columns_match_by_name_or_position,
+    a_late_bad_row_changes_nothing_and_is_named,
+    rejects_take_bad_rows_and_those_the_database_refuses,
+    replacing_leaves_the_keys_of_rejected_rows_as_they_were,
+    a_row_refused_after_staging_is_named_or_set_aside,
+    a_killed_run_leaves_the_old_table_and_the_next_clears_up,
+    an_interrupted_run_cleans_up,
+    four_processes_append_at_once,
+    replacing_a_referenced_table_never_cascades,
+    a_query_is_read_only_and_keeps_its_order,
+    a_large_table_is_read_whole_with_any_count_of_jobs,
+    names_and_text_stay_text,
+    ids_are_kept_and_the_counter_moves_on,
+    a_late_fraction_widens_the_column,
+    a_failed_run_resumes_unless_what_it_staged_has_changed,
+    a_killed_copy_of_one_large_table_resumes
+);

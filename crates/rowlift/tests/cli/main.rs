@@ -1,15 +1,38 @@
 //! Runs the `rowlift` program against real files and real servers, and checks the results with other clients.
 
+/// Makes a test of each function for each engine. A new connector joins with one line.
+macro_rules! on_every_engine {
+    ($($check:ident),*) => {
+        on_every_engine!(@on sqlite, Sqlite; $($check),*);
+        on_every_engine!(@on postgres, Postgres; $($check),*);
+        on_every_engine!(@on mariadb, MariaDb; $($check),*);
+        on_every_engine!(@on mysql, MySql; $($check),*);
+        on_every_engine!(@on hana, Hana; $($check),*);
+    };
+    (@on $module:ident, $engine:ident; $($check:ident),*) => {
+        mod $module {
+            $(#[test]
+            fn $check() {
+                super::$check(rowlift_testkit::Engine::$engine);
+            })*
+        }
+    };
+}
+
 mod conformance;
 mod connections;
 mod database_values;
+mod deltas;
 mod docs;
 mod folders;
 mod hana;
 mod harness;
+mod jq;
+mod keyed_model;
 mod messy_files;
 mod odbc;
 mod pipe_tools;
+mod plug_ins;
 mod real_data;
 mod resuming;
 mod round_trips;

@@ -1,0 +1,201 @@
+//! The modes that go by key, deltas and cursors, on every engine.
+
+use rowlift_testkit::{Database, Engine};
+
+use crate::harness::Desk;
+use crate::keyed_model;
+
+struct Load {
+    desk: Desk,
+    database: Database,
+    table: String,
+}
+
+impl Load {
+    fn into(engine: Engine) -> Self {
+        let database = Database::new(engine);
+        Self { desk: Desk::new(), table: database.table("t"), database }
+    }
+
+    /// Returns the counts of inserted, updated, deleted and unchanged rows.
+    #[track_caller]
+    fn from(&self, source: &str, flags: &str) -> [u64; 4] {
+        let summary = self.desk.summary(&[vec![source, &self.table], flags.split_whitespace().collect()].concat());
+        ["inserted", "updated", "deleted", "unchanged"].map(|name| summary[name].as_u64().unwrap())
+    }
+
+    #[track_caller]
+    fn rows(&self, csv: &str, flags: &str) -> [u64; 4] {
+        self.desk.put("s.csv", csv);
+        self.from("s.csv", flags)
+    }
+
+    #[track_caller]
+    fn refuses(&self, csv: &str, flags: &str, words: &[&str]) {
+        let before = self.database.lines("select * from t order by 1, 2");
+        self.desk.put("s.csv", csv);
+        self.desk.copy(&[vec!["s.csv", &self.table], flags.split_whitespace().collect()].concat()).fails_with(words);
+        assert_eq!(self.database.lines("select * from t order by 1, 2"), before);
+    }
+
+    #[track_caller]
+    fn holds(&self, columns: &str, expected: &[&str]) {
+        assert_eq!(self.database.lines(&format!("select {columns} from t order by 1, 2")), expected);
+    }
+}
+
+fn every_mode_agrees_with_the_model(engine: Engine) {
+    for (seed, mode) in (engine as u64 * 10..).zip(["new", "upsert", "mirror", "history"]) {
+        keyed_model::check(engine, mode, seed);
+    }
+}
+
+fn a_repeated_or_missing_key_is_named(engine: Engine) {
+    let load = Load::into(engine);
+    assert_eq!(load.rows("depot,aisle,n\nnorth,4,1\n", "--mode upsert --key depot,aisle"), [1, 0, 0, 0]);
+    assert_eq!(load.from("s.csv", "--mode upsert"), [0, 0, 0, 1]);
+    for mode in ["--mode new", "--mode upsert", "--mode mirror"] {
+        load.refuses("depot,aisle,n\nsouth,4,2\neast,1,1\nsouth,4,3\n", mode, &["south", "4"]);
+        load.refuses("depot,aisle,n\nnorth,4,2\nnorth,,5\n", mode, &["line 3", "aisle"]);
+        load.refuses("depot,n\nnorth,2\n", mode, &["aisle"]);
+    }
+    load.refuses("depot,aisle,n\n", "--mode mirror", &["--allow-empty"]);
+    load.refuses("depot,aisle,n\nnorth,5,1\n", "--mode mirror --limit 1", &["--limit"]);
+}
+
+fn mirror_spares_rejected_keys_and_what_is_out_of_scope(engine: Engine) {
+    let load = Load::into(engine);
+    load.rows("id,shop,n\n6,1,1\n7,1,1\n8,1,1\n9,2,1\n", "--mode mirror --key id");
+    assert_eq!(
+        load.rows("id,shop,n\n6,1,2\n7,1,many\n", "--mode mirror --rejects bad.csv --scope shop=1"),
+        [0, 1, 1, 0]
+    );
+    load.holds("id, n", &["6|2", "7|1", "9|1"]);
+}
+
+fn history_has_gaps_overwrites_and_source_times(engine: Engine) {
+    let load = Load::into(engine);
+    let flags = "--mode history --key id --overwrite phone --ignore seen";
+    load.rows("id,city,phone,seen\n1,Bonn,10,1\n2,Kiel,20,1\n", flags);
+    assert_eq!(load.rows("id,city,phone,seen\n2,Kiel,20,2\n", flags), [0, 0, 1, 1]);
+    assert_eq!(load.rows("id,city,phone,seen\n1,Bonn,10,3\n2,Kiel,21,3\n", flags), [1, 1, 0, 0]);
+    load.holds("id, phone", &["1|10", "1|10", "2|21"]);
+    assert_eq!(
+        load.database.value("select count(*) from t x join t y on x.id = y.id and x.valid_to < y.valid_from"),
+        "1"
+    );
+
+    let (load, flags) = (Load::into(engine), "--mode history --key id --valid-from at");
+    load.rows("id,city,at\n1,Bonn,2020-01-01T00:00:00Z\n", flags);
+    load.rows("id,city,at\n1,Kiel,2021-01-01T00:00:00Z\n", flags);
+    let versions = load.desk.copy(&[
+        &load.table,
+        "-",
+        "--to",
+        "csv",
+        "--sql",
+        "select city, valid_from, valid_to from source order by 2",
+    ]);
+    let versions = versions.succeeds();
+    assert_eq!(
+        versions.lines().skip(1).collect::<Vec<_>>(),
+        ["Bonn,2020-01-01T00:00:00Z,2021-01-01T00:00:00Z", "Kiel,2021-01-01T00:00:00Z,"]
+    );
+    load.refuses("id,city,at\n1,Jena,2020-06-01T00:00:00Z\n", flags, &["not later"]);
+}
+
+fn a_delta_applies_in_its_order(engine: Engine) {
+    let load = Load::into(engine);
+    load.rows("id,name\n1,a\n2,b\n", "--mode upsert --key id");
+    let delta = "_op,id,name\ninsert,3,c\ndelete,3,\ndelete,1,\ninsert,1,again\nupdate,2,x\nupdate,2,y\ndelete,9,\n";
+    load.rows(delta, "--changes");
+    load.holds("id, name", &["1|again", "2|y"]);
+    load.refuses("_op,id,name\nupdate,2,z\nmerge,1,a\n", "--changes", &["line 3", "merge"]);
+    load.refuses(delta, "--changes --mode mirror", &["--changes"]);
+}
+
+fn a_cursor_loses_nothing_and_writes_nothing_twice(engine: Engine) {
+    let (load, source) = (Load::into(engine), Database::new(engine));
+    let time = if matches!(engine, Engine::MariaDb | Engine::MySql) { "datetime(6)" } else { "timestamp" };
+    source.execute(&format!("create table s (id bigint not null primary key, changed {time})"));
+    let insert = |id, time| source.execute(&format!("insert into s values ({id}, '2024-03-01 {time}')"));
+    let run = || load.from(&source.table("s"), "--cursor changed --name nightly");
+    insert(0, "01:00:00");
+    insert(1, "09:00:00.123456");
+    assert_eq!(run(), [2, 0, 0, 0]);
+    insert(2, "09:00:00.123456");
+    insert(3, "08:59:00");
+    assert_eq!(run(), [2, 0, 0, 1]);
+    assert_eq!([run(), run()], [[0, 0, 0, 3]; 2]);
+    assert_eq!(load.database.value("select count(*) from t"), "4");
+
+    let said = |line: &str| load.desk.shell(line).succeeds();
+    assert!(said("rowlift status").contains("09:00:00.123456"));
+    assert!(said(&format!("rowlift status '{}' --json", load.table)).contains("nightly"));
+    load.desk
+        .copy(&[&source.table("s"), &load.table, "--cursor", "id", "--name", "nightly"])
+        .fails_with(&["--rebuild"]);
+    said(&format!("rowlift reset '{}'", load.table));
+    assert_eq!(run(), [0, 0, 0, 4]);
+    load.database.execute("delete from t");
+    assert_eq!(run(), [4, 0, 0, 0]);
+}
+
+fn loaded_files_are_skipped(engine: Engine) {
+    let load = Load::into(engine);
+    let run = || load.from("in/*.csv", "--skip-loaded")[0];
+    load.desk.put("in/b.csv", "id,n\n1,1\n2,1\n");
+    assert_eq!([run(), run()], [2, 0]);
+    load.desk.put("in/a.csv", "id,n\n3,1\n").put("in/c.csv", "id,n\n4,many\n");
+    load.desk.copy(&["in/*.csv", &load.table, "--skip-loaded"]).fails_with(&["c.csv", "line 2"]);
+    load.desk.put("in/c.csv", "id,n\n4,1\n");
+    assert_eq!([run(), run()], [2, 0]);
+    load.desk.put("in/a.csv", "id,n\n3,1\n5,1\n");
+    load.desk.copy(&["in/*.csv", &load.table, "--skip-loaded"]).fails_with(&["a.csv", "changed"]);
+    load.holds("id, n", &["1|1", "2|1", "3|1", "4|1"]);
+}
+
+on_every_engine!(
+    every_mode_agrees_with_the_model,
+    a_repeated_or_missing_key_is_named,
+    mirror_spares_rejected_keys_and_what_is_out_of_scope,
+    history_has_gaps_overwrites_and_source_times,
+    a_delta_applies_in_its_order,
+    a_cursor_loses_nothing_and_writes_nothing_twice,
+    loaded_files_are_skipped
+);
+
+#[test]
+fn equal_rows_are_not_written() {
+    let load = Load::into(Engine::Postgres);
+    load.rows("id,x,j\n1,NaN,{}\n2,,\n3,1.5,[1]\n", "--mode upsert --key id --type x=double --type j=json");
+    let versions = || load.database.lines("select xmin::text, ctid::text from t");
+    let before = versions();
+    assert_eq!(load.from("s.csv", "--mode mirror"), [0, 0, 0, 3]);
+    assert_eq!(versions(), before);
+}
+
+#[test]
+fn a_transaction_that_commits_late_is_read() {
+    let (load, source) = (Load::into(Engine::Sqlite), Database::new(Engine::Postgres));
+    source.execute("create table s (id int primary key, changed timestamptz)");
+    let mut slow = source.session();
+    slow.execute("begin; insert into s values (1, '2024-03-01 10:00:01Z')");
+    source.execute("insert into s values (2, '2024-03-01 10:00:02Z')");
+    let run = || load.from(&source.table("s"), "--cursor changed --mode append")[0];
+    assert_eq!(run(), 1);
+    slow.execute("commit");
+    assert_eq!([run(), run()], [1, 0]);
+    assert_eq!(load.database.lines("select id from t order by id"), ["1", "2"]);
+}
+
+#[test]
+fn a_key_that_ignores_case_is_reported() {
+    for engine in [Engine::MariaDb, Engine::MySql] {
+        let load = Load::into(engine);
+        load.database.execute("create table t (k varchar(9) collate utf8mb4_general_ci primary key, v int)");
+        load.refuses("k,v\nab,1\nAB,2\n", "--mode upsert", &["ab"]);
+        load.rows("k,v\nab,1\n", "--mode upsert");
+        load.refuses("k,v\nAB,2\n", "--mode upsert", &["AB", "collation"]);
+    }
+}
