@@ -35,6 +35,8 @@ enum Chore {
     BenchLoads(bench::loads::Options),
     /// Time jq filters over JSON lines beside jaq, and compare the outputs
     BenchFilter(bench::filter::Options),
+    /// Time SQL flows, an upsert and the pipe tools beside their peers
+    BenchFlows(bench::flows::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Chore::Bench(options) => bench::run(&options),
         Chore::BenchLoads(options) => bench::loads::run(&options),
         Chore::BenchFilter(options) => bench::filter::run(&options),
+        Chore::BenchFlows(options) => bench::flows::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

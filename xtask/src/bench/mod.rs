@@ -4,6 +4,7 @@ mod arena;
 mod checksum;
 mod distance;
 pub mod filter;
+pub mod flows;
 mod isolation;
 mod job;
 mod load;

@@ -94,7 +94,7 @@ fn history_has_gaps_overwrites_and_source_times(engine: Engine) {
         "--to",
         "csv",
         "--sql",
-        "select city, valid_from, valid_to from source order by 2",
+        "select city, valid_from, valid_to from src order by 2",
     ]);
     let versions = versions.succeeds();
     assert_eq!(

@@ -23,8 +23,9 @@ fn assert_current(page: &str, expected: &str) {
 #[test]
 fn every_console_example_prints_what_its_page_shows() {
     let mut commands = 0;
-    for page in ["README.md", "docs/copying.md", "docs/files.md", "docs/jq.md", "docs/yertl.md"] {
-        let (desk, text) = (Desk::new(), std::fs::read_to_string(repository().join(page)).unwrap());
+    let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.chain([repository().join("README.md")]) {
+        let (desk, text) = (Desk::new(), std::fs::read_to_string(&page).unwrap());
         for example in ["examples/orders.csv", "examples/captions.csv", "examples/clean_captions.py"] {
             desk.put(example, std::fs::read(repository().join(example)).unwrap());
         }
@@ -32,7 +33,7 @@ fn every_console_example_prints_what_its_page_shows() {
             for (command, shown) in block.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, "")))
             {
                 let printed = desk.shell(&command.replace("cargo run --release --quiet --", "rowlift")).succeeds();
-                assert_eq!(printed.trim_end(), shown.trim_end(), "{page}: {command}");
+                assert_eq!(printed.trim_end(), shown.trim_end(), "{page:?}: {command}");
                 commands += 1;
             }
         }
@@ -82,7 +83,7 @@ fn type_table(desk: &Desk, source: &[&str], targets: &[(&str, String)]) -> Strin
 
 const OURS: &str = "boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64 float double decimal(12,2) decimal(38,10) \
     decimal(70,40) numeric text json uuid binary date time timestamp timestamptz duration";
-const DECLARED: [(Engine, &str); 4] = [
+const DECLARED: [(Engine, &str); 5] = [
     (
         Engine::Postgres,
         "boolean smallint integer bigint oid real float8 numeric(12,2) numeric money text varchar(40) char(4) name json jsonb \
@@ -102,13 +103,18 @@ const DECLARED: [(Engine, &str); 4] = [
     ),
     (Engine::MariaDb, "json uuid inet4 inet6"),
     (Engine::Sqlite, "INTEGER REAL DECIMAL(12,2) NUMERIC TEXT VARCHAR(40) BLOB BOOLEAN DATE TIME DATETIME JSON"),
+    (
+        Engine::Hana,
+        "BOOLEAN TINYINT SMALLINT INTEGER BIGINT REAL DOUBLE DECIMAL(12,2) DECIMAL SMALLDECIMAL NVARCHAR(40) NCLOB \
+         VARBINARY(40) BLOB DATE TIME SECONDDATE TIMESTAMP",
+    ),
 ];
 
 #[test]
 fn the_type_map_is_current() {
     let desk = Desk::new();
-    let databases = [Engine::Postgres, Engine::MySql, Engine::MariaDb, Engine::Sqlite].map(Database::new);
-    let names = ["PostgreSQL", "MySQL", "MariaDB", "SQLite"];
+    let databases = [Engine::Postgres, Engine::MySql, Engine::MariaDb, Engine::Sqlite, Engine::Hana].map(Database::new);
+    let names = ["PostgreSQL", "MySQL", "MariaDB", "SQLite", "HANA"];
     let mut targets: Vec<(&str, String)> =
         names.into_iter().zip(databases.iter().map(|database| database.table("t"))).collect();
     targets.insert(0, ("Parquet, Arrow", "t.parquet".into()));

@@ -244,7 +244,7 @@ fn the_driver_is_found_by_its_manifest_or_else_install_instructions_are_given() 
 #[cfg(target_os = "linux")]
 fn the_program_starts_itself_with_platform_detection_off() {
     let run = "env -u SNOWFLAKE_DISABLE_PLATFORM_DETECTION rowlift connection test \
-        'postgres://127.0.0.1:1/db?password_command=cat /proc/$PPID/environ >seen'";
+        'snowflake://ann@127.0.0.1:1/db?account=test&driver=absent.so&password_command=cat /proc/$PPID/environ >seen'";
     let desk = Desk::new();
     desk.shell(run).fails_with(&["printed nothing"]);
     assert!(desk.text("seen").contains("SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true"));

@@ -12,7 +12,7 @@ use self::tools::Environment;
 pub use self::tools::Tools;
 use super::arena::{Place, Table};
 use super::load::{self, quote};
-use super::shape::Dataset;
+use super::shape::{Dataset, KEY};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Peer {
@@ -57,6 +57,19 @@ impl Peer {
             _ => unreachable!("a job lists a peer that cannot do it"),
         }
     }
+
+    /// The command that merges a file into a table by its key.
+    pub fn upsert(self, source: &Place, target: &Place, dataset: &Dataset, tools: &Tools) -> Command {
+        let flags = match (self, target) {
+            (Peer::Sling, _) => ["--mode", "incremental", "--primary-key", KEY],
+            (Peer::Ingestr, _) => ["--incremental-strategy", "merge", "--primary-key", KEY],
+            (Peer::Duckdb, Place::Table(table)) => return duckdb_upsert(source, table, dataset, tools),
+            _ => unreachable!("a job lists a peer that cannot do it"),
+        };
+        let mut command = self.command(source, target, dataset, tools);
+        command.args(flags);
+        command
+    }
 }
 
 fn duckdb(source: &Place, target: &Place, tools: &Tools) -> Command {
@@ -78,6 +91,20 @@ fn duckdb(source: &Place, target: &Place, tools: &Tools) -> Command {
         Place::Csv(_) | Place::JsonLines(_) => format!("copy (from {from}) to {to}"),
     });
     tools.duckdb(&statements.join("; "))
+}
+
+/// Its own `MERGE` would fetch the table and send each row back, so it loads a scratch table and the server merges.
+fn duckdb_upsert(source: &Place, target: &Table, dataset: &Dataset, tools: &Tools) -> Command {
+    let set: Vec<String> = dataset.columns.iter().map(|column| format!("{0} = excluded.{0}", column.name)).collect();
+    tools.duckdb(&format!(
+        "{}; attach {} as pg (type postgres); create table pg.stage as from {}; \
+         call postgres_execute('pg', 'insert into {} table stage on conflict ({KEY}) do update set {}; drop table stage')",
+        tools.load_duckdb_scanner("postgres"),
+        quote(&target.database.url()),
+        quote(&source.endpoint()),
+        target.name,
+        set.join(", ")
+    ))
 }
 
 /// It has no default that works for unbounded text, so it gets a bound that the data keeps, and a batch size
