@@ -90,6 +90,8 @@ pub struct Column {
     pub generated: bool,
     /// The column stores whatever it is given, so the source's type wins over `ty`.
     pub untyped: bool,
+    /// Its type is a guess, and no value has been seen.
+    pub is_blank: bool,
 }
 
 impl Column {
@@ -104,6 +106,7 @@ impl Column {
             next_id: None,
             generated: false,
             untyped: false,
+            is_blank: false,
         }
     }
 

@@ -298,7 +298,7 @@ impl Receipt {
     /// Refuses to let an empty source, which is often a failed export, wipe a target.
     pub fn guard_emptying(&self, options: &WriteOptions, target: impl std::fmt::Display) -> Result<()> {
         if self.rows == 0 && options.deletes_absent() && !options.allow_empty {
-            return Err(Error::new(format!("the source has no rows, so this would empty {target}"))
+            return Err(Error::new(format!("no rows have arrived, so this would empty {target}"))
                 .fix("add --allow-empty if that is what you want"));
         }
         Ok(())

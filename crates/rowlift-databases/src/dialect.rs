@@ -45,6 +45,8 @@ pub struct Traits {
     pub enforces_keys: bool,
     /// The server does not notice at once that a client was killed, so its transaction keeps its locks.
     pub locks_outlive_clients: bool,
+    /// The number 7 equals the text `7 up`.
+    pub takes_text_for_numbers: bool,
 }
 
 impl Traits {
@@ -71,6 +73,7 @@ impl Traits {
         aliases_targets: true,
         enforces_keys: true,
         locks_outlive_clients: false,
+        takes_text_for_numbers: false,
     };
 }
 
@@ -296,6 +299,21 @@ pub trait Dialect: Send + Sync {
     /// Whether a join without an index would compare every row with every other.
     fn joins_need_indexes(&self) -> bool {
         false
+    }
+
+    /// A time as the kind of time that `wanted` is, where the session's zone would otherwise decide.
+    fn in_utc(&self, time: String, _given: &Type, _wanted: &Type) -> String {
+        time
+    }
+
+    /// Gives the scratch table's values in a column of the key the target's spelling, where one value can have several.
+    fn respell_key(&self, _column: &Column, _scratch: &str, _target: &str) -> Option<String> {
+        None
+    }
+
+    /// A condition of the user's, in which a mistyped name is an error.
+    fn strict(&self, condition: &str) -> String {
+        condition.into()
     }
 
     /// Lets the planner know a table that was just loaded.

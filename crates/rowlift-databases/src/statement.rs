@@ -99,7 +99,7 @@ pub fn without_terminator(sql: &str, lexicon: Lexicon) -> &str {
 }
 
 /// Puts a literal in the place of each `?`. A bulk read cannot take parameters, and a literal is the same to the server.
-/// Without values the SQL stays as it is, since `?` may be an operator.
+/// Without values the SQL stays as it is where `?` may be an operator.
 pub fn with_values(sql: &str, values: &[String], dialect: &dyn Dialect) -> Result<String> {
     let (mut filled, mut marks, mut counts_rows) = (String::new(), 0, false);
     for (piece, text) in pieces(sql, dialect.lexicon()) {
@@ -116,7 +116,7 @@ pub fn with_values(sql: &str, values: &[String], dialect: &dyn Dialect) -> Resul
             counts_rows = ["limit", "offset", "top", "first"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword));
         }
     }
-    if marks != values.len() && !values.is_empty() {
+    if marks != values.len() && !(values.is_empty() && dialect.lexicon().dollar_strings) {
         return Err(Error::new(format!("the SQL has {marks} ? and there are {} values", values.len()))
             .fix("give one value for each ?"));
     }

@@ -1,7 +1,7 @@
 //! One try at a flow: agree on the columns, stage every table, publish.
 
 use rowlift_core::values::Conversion;
-use rowlift_core::{Changes, Checkpoint, Column, Error, PlannedLoad, Receipt, Result, Sink, Source, Stage};
+use rowlift_core::{Changes, Checkpoint, Column, Error, PlannedLoad, Receipt, Result, Sink, Source, Stage, names};
 
 use crate::negotiate::{Settled, Written};
 use crate::rejects::{Rejects, RejectsFile};
@@ -122,7 +122,10 @@ impl Attempt<'_> {
         // A new table of the source's own types refuses nothing.
         let may_pass_through =
             (rejects.is_none() || planned.creates) && settled.written.len() == settled.table.columns.len();
-        let has_firm_key = planned.key.iter().all(|&position| !settled.table.columns[position].nullable);
+        let has_firm_key = planned
+            .key
+            .iter()
+            .all(|&position| settled.table.columns.get(position).is_some_and(|column| !column.nullable));
         let format =
             stage.as_ref().and_then(|stage| stage.native_format()).filter(|_| may_pass_through && has_firm_key);
         let native = format.is_some_and(|format| leg.source.accept_native(&format));
@@ -131,11 +134,14 @@ impl Attempt<'_> {
             sampled,
             conversion: Conversion::new(&settled.table.columns[position].ty, column),
         };
+        let offered: Vec<&String> = planned.columns.iter().map(|column| &column.name).collect();
+        let time = names::pair(self.flow.keys.valid_from.as_slice(), &offered).into_iter().flatten();
         let transfer = Transfer {
             source: leg.source,
             table: &settled.table,
             channels: settled.written.iter().zip(&planned.columns).map(channel).collect(),
             key: &planned.key,
+            key_and_time: planned.key.iter().copied().chain(time).collect(),
             stage: stage.as_deref(),
             native,
             keeps_order,

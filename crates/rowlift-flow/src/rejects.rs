@@ -17,7 +17,8 @@ fn columns() -> Vec<Column> {
     ["source", "line", "column", "value", "reason", "raw"].map(|name| Column::new(name, ty(name))).into()
 }
 
-/// It is replaced by every run, even one without rejects, so that it never tells of an earlier one.
+/// It is replaced by every run, even one without rejects, so that it never tells of an earlier one. But a flow that
+/// keeps its position does not read those rows again, and so adds to it.
 pub struct RejectsFile {
     sink: Box<dyn Sink>,
     dry_run: bool,
@@ -26,12 +27,13 @@ pub struct RejectsFile {
 impl RejectsFile {
     pub fn open(location: &Location, flow: &Flow) -> Result<Self> {
         let kind = FileKind::of_path(&location.path, None).or(Some(FileKind::plain(Format::JsonLines)));
-        let write = WriteOptions { mode: Mode::Replace, allow_empty: true, ..flow.write_options() };
+        let mode = if flow.tracking.is_on() { Mode::Append } else { Mode::Replace };
+        let write = WriteOptions { mode, allow_empty: true, ..flow.write_options() };
         let mut sink =
             rowlift_files::open_sink(location, false, &FileOptions { kind, ..FileOptions::default() }, &write)?;
         let table = Table::new(TableName::new("rejects"), columns());
-        sink.existing(std::slice::from_ref(&table.name))?;
-        sink.plan(vec![Load { table, existing: None, keying: None }])?;
+        let existing = sink.existing(std::slice::from_ref(&table.name))?.pop().flatten();
+        sink.plan(vec![Load { table, existing, keying: None }])?;
         Ok(Self { sink, dry_run: flow.dry_run })
     }
 

@@ -31,6 +31,8 @@ pub struct Transfer<'a> {
     /// The channels by which rows meet the target's.
     pub key: &'a [usize],
     /// Absent in a dry run.
+    /// What counts in a row that deletes.
+    pub key_and_time: Vec<usize>,
     pub stage: Option<&'a dyn Stage>,
     /// The rows pass in the engine's own format.
     pub native: bool,
@@ -232,7 +234,7 @@ impl Transfer<'_> {
                 converted.ops[of_row[0].row] = Op::Keep;
             }
         }
-        converted.blank_beside(self.key)?;
+        converted.blank_beside(&self.key_and_time)?;
         // Of a row's faults the first found is the cause, and the others follow from its placeholders.
         misfits.dedup_by_key(|misfit| misfit.row);
 

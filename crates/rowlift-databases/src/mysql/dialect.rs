@@ -106,6 +106,7 @@ impl Dialect for MySql {
             max_columns: 1017,
             decimal_digits: Some(65),
             lacks_nanoseconds: true,
+            takes_text_for_numbers: true,
             ..Traits::USUAL
         }
     }

@@ -9,6 +9,14 @@ use crate::statement::Lexicon;
 pub struct Postgres;
 
 impl Dialect for Postgres {
+    fn in_utc(&self, time: String, given: &Type, wanted: &Type) -> String {
+        match (matches!(given, Type::Instant(_)), matches!(wanted, Type::Instant(_))) {
+            (false, true) => format!("({time}::timestamp AT TIME ZONE 'UTC')"),
+            (true, false) => format!("({time} AT TIME ZONE 'UTC')"),
+            _ => time,
+        }
+    }
+
     fn traits(&self) -> Traits {
         Traits { engine: ENGINE, max_name_bytes: 63, max_columns: 1600, lacks_nanoseconds: true, ..Traits::USUAL }
     }

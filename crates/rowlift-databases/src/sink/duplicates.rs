@@ -29,8 +29,11 @@ pub fn settle(
         return Err(fault(&example).fix(fix));
     }
 
+    // Changes that have their own times are all versions, so none may be passed over.
+    let is_dated = job.keying.as_ref().is_some_and(|keying| keying.time.is_some());
+    let fix = if is_dated { "load one version of each key in a run, in the order of their times" } else { fix };
     // Even among changes, keys that only the target takes for one are never merged.
-    let compared = job.table.columns.iter().filter(|column| !options.changes || key.contains(&column.name));
+    let compared = job.table.columns.iter().filter(|column| !options.changes || is_dated || key.contains(&column.name));
     let differs = |column: &rowlift_core::Column| {
         dialect.differs(
             column,

@@ -59,9 +59,12 @@ impl<'a> History<'a> {
 
     /// When a scratch row's change happened.
     fn time(&self) -> String {
-        match &self.merge.keying.time {
-            Some(name) => format!("s.{}", self.merge.dialect.quote(name)),
-            None => self.now.clone(),
+        let Merge { dialect, job, keying, .. } = self.merge;
+        match (keying.time.as_ref().and_then(|name| job.column(name)), &job.versions) {
+            (Some(own), Some([from, ..])) => {
+                dialect.in_utc(format!("s.{}", dialect.quote(&own.name)), &own.ty, &from.ty)
+            }
+            _ => self.now.clone(),
         }
     }
 
@@ -150,6 +153,6 @@ impl<'a> History<'a> {
         }
         let Self { to, current, now, no, .. } = self;
         let sql = format!("UPDATE {} SET {to} = {now}, {current} = {no} WHERE {condition}", merge.from_target);
-        Some(Step { sql, rows: format!("{} WHERE {condition}", merge.from_target), effect: DELETES })
+        Some(Step { sql, rows: format!("{} WHERE {condition}", merge.from_target), effect: DELETES, needs_rows: false })
     }
 }

@@ -19,6 +19,8 @@ pub struct Step {
     pub rows: String,
     /// What that count means.
     pub effect: fn(u64) -> Changes,
+    /// MySQL refuses an insert that leaves out a required column, even one of no rows.
+    pub needs_rows: bool,
 }
 
 pub const INSERTS: fn(u64) -> Changes = |inserted| Changes { inserted, ..Changes::default() };
@@ -41,7 +43,11 @@ pub fn insert(dialect: &dyn Dialect, job: &Job, condition: &str, more: &[(String
         &format!("SELECT {} FROM {rows}", values.join(", ")),
         job.existing.as_ref().is_none_or(Described::overrides_conflicts),
     );
-    Step { sql, rows, effect: INSERTS }
+    let is_left_out = |column: &Column| !column.nullable && job.column(&column.name).is_none();
+    let needs_rows = more.is_empty()
+        && job.keying.is_some()
+        && job.existing.iter().any(|found| found.table.columns.iter().any(is_left_out));
+    Step { sql, rows, effect: INSERTS, needs_rows }
 }
 
 pub struct Merge<'a> {
@@ -88,7 +94,7 @@ impl<'a> Merge<'a> {
         // Through its key, the scope's bare names can mean only the target's columns.
         let in_scope = self.options.scope.as_ref().map(|scope| {
             let same = equal(self.dialect, ("v", &self.keying.key), (alias, &self.keying.key));
-            let key = self.dialect.list(&self.keying.key);
+            let (key, scope) = (self.dialect.list(&self.keying.key), self.dialect.strict(scope));
             format!(
                 " AND EXISTS (SELECT 1 FROM (SELECT {key} FROM {} WHERE (\n{scope}\n)) v WHERE {same})",
                 self.target
@@ -135,7 +141,7 @@ impl<'a> Merge<'a> {
 
     pub fn update(&self, values: Vec<(String, String)>, condition: &str, effect: fn(u64) -> Changes) -> Step {
         let update = Update { target: &self.target, source: &self.scratch, values, matched: &self.matched, condition };
-        Step { sql: self.dialect.update_from(&update), rows: self.joined(condition), effect }
+        Step { sql: self.dialect.update_from(&update), rows: self.joined(condition), effect, needs_rows: false }
     }
 
     /// The updates and inserts for the scratch rows that meet a condition.
@@ -158,7 +164,7 @@ impl<'a> Merge<'a> {
 
     pub fn delete(&self, condition: &str) -> Step {
         let rows = format!("{} WHERE {condition}", self.from_target);
-        Step { sql: self.dialect.delete(&self.target, condition), rows, effect: DELETES }
+        Step { sql: self.dialect.delete(&self.target, condition), rows, effect: DELETES, needs_rows: false }
     }
 
     fn linked(&self, key: &ForeignKey) -> String {

@@ -68,6 +68,10 @@ impl<'a> Move<'a> {
         let (dialect, options) = (session.dialect(), self.options);
         for (position, job) in self.scratch_jobs() {
             refuse_rounding(session, job).at(self.label(job))?;
+            let (scratch, target) = (dialect.table(&job.staging), dialect.table(job.destination()));
+            let key = job.keying.iter().filter(|_| job.existing.is_some()).flat_map(|keying| &keying.key);
+            let respell = key.filter_map(|name| dialect.respell_key(job.column(name)?, &scratch, &target));
+            session.execute_all(&respell.collect::<Vec<_>>()).at(self.label(job))?;
             let index = |suffix: &str, columns: &[String]| Index {
                 name: format!("{}_{suffix}", job.staging.name),
                 unique: false,
@@ -245,6 +249,12 @@ impl<'a> Move<'a> {
 fn run_steps(session: &mut dyn Session, steps: Vec<Step>) -> Result<Changes> {
     let mut changes = Changes::default();
     for step in steps {
+        let any = || session.dialect().limited(&format!("SELECT 1 FROM {}", step.rows), 1);
+        if let Some(any) = step.needs_rows.then(any)
+            && session.query(&any)?.is_empty()
+        {
+            continue;
+        }
         changes += (step.effect)(session.execute(&step.sql)?);
     }
     Ok(changes)

@@ -142,7 +142,7 @@ impl Planner<'_> {
         }
         if let Some(&position) = names::pair(&VERSION_COLUMNS, &table.column_names()).iter().flatten().next() {
             return Err(Error::new(format!(
-                "the source has a column {}, as history needs",
+                "history adds a column {}, and the source has one too",
                 table.columns[position].name
             ))
             .fix("give it another name with --rename"));
@@ -349,9 +349,10 @@ impl Planner<'_> {
                 self.options.mode == Mode::History && VERSION_COLUMNS.contains(&&*names::loose(&column.name));
             !column.nullable && column.default.is_none() && column.next_id.is_none() && !column.generated && !is_version
         };
+        let may_only_update = self.options.mode == Mode::Upsert;
         let missing =
             found.table.columns.iter().filter(is_required).find(|column| source.position(&column.name).is_none());
-        if let Some(missing) = missing.filter(|_| !found.has(catalog::TRIGGER)) {
+        if let Some(missing) = missing.filter(|_| !found.has(catalog::TRIGGER) && !may_only_update) {
             return Err(Error::new(format!(
                 "the column {} is NOT NULL with no default, and the source lacks it",
                 missing.name

@@ -153,6 +153,34 @@ impl Dialect for Sqlite {
         column.next_id.is_some()
     }
 
+    /// Times are text here, and other programs write them with a `T`, or with more or fewer zeros.
+    fn respell_key(&self, column: &Column, scratch: &str, target: &str) -> Option<String> {
+        let name = Some(self.quote(&column.name)).filter(|_| column.ty.has_date())?;
+        let plain = |time: &str| {
+            let bare =
+                format!("replace(replace(replace(replace({time}, 'T', ' '), 'Z', ''), '+00:00', ''), '+00', '')");
+            format!(
+                "CASE WHEN instr({time}, '.') THEN rtrim(rtrim({bare}, '0'), '.')
+                 ELSE {bare} || substr(' 00:00:00', length({bare}) - 9) END"
+            )
+        };
+        Some(format!(
+            "UPDATE {scratch} AS s SET {name} = t.own FROM (SELECT {} AS plain, min({name}) AS own FROM {target} GROUP BY 1) t
+             WHERE t.plain = {} AND s.{name} NOT IN (SELECT {name} FROM {target} WHERE {name} IS NOT NULL)",
+            plain(&name),
+            plain(&format!("s.{name}"))
+        ))
+    }
+
+    /// SQLite takes an unknown name in double quotes for a string.
+    fn strict(&self, condition: &str) -> String {
+        let strict = |(_, text): (_, &str)| match text.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+            Some(name) => format!("`{}`", name.replace("\"\"", "\"").replace('`', "``")),
+            None => text.into(),
+        };
+        crate::statement::pieces(condition, self.lexicon()).map(strict).collect()
+    }
+
     fn differs(&self, _: &Column, left: &str, right: &str) -> String {
         format!("{left} IS NOT {right} COLLATE BINARY")
     }

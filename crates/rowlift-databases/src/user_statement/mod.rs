@@ -2,7 +2,7 @@
 
 mod sink;
 
-use rowlift_core::{At, Changes, Result, TableName, names};
+use rowlift_core::{At, Changes, Error, Result, TableName, names};
 
 use crate::Connection;
 use crate::catalog::{self, Kind};
@@ -16,6 +16,8 @@ pub struct UserStatement {
     sql: String,
     /// The path for each, as in `a.b`.
     pub fields: Vec<String>,
+    /// For each, whether a number must be bound as text.
+    spells_numbers: Vec<bool>,
     /// What a plain `INSERT` into an existing table writes: the table, and a column for each field.
     pub insert: Option<(TableName, Vec<String>)>,
     /// The first word, which tells what the changed rows count as.
@@ -41,12 +43,20 @@ impl UserStatement {
             }
             words.extend((!matches!(piece, Piece::Blank(_))).then_some(piece));
         }
+        if !fields.is_empty() && words.iter().any(|piece| is(piece, "returning")) {
+            return Err(Error::new("the statement has RETURNING, and write prints no rows").fix("leave it out"));
+        }
+        let spells_numbers = (0..words.len())
+            .filter(|&at| matches!(words[at], Piece::Field(_)))
+            .map(|at| dialect.traits().takes_text_for_numbers && is_looked_for(&words[..at], &words[at + 1..]))
+            .collect();
         let insert = plain_insert(&*dialect, &words)
             .map(|(table, columns)| in_catalog(&mut *session, table, columns, fields.len()));
         let verb = if let Some(Piece::Word(word)) = words.first() { word.to_lowercase() } else { String::new() };
         Ok(Self {
             sql,
             fields,
+            spells_numbers,
             insert: insert.transpose().at(connection)?.flatten(),
             verb,
             commit_every: None,
@@ -86,9 +96,28 @@ impl UserStatement {
     }
 }
 
+fn is(piece: &Piece, keyword: &str) -> bool {
+    matches!(piece, Piece::Word(word) if word.eq_ignore_ascii_case(keyword))
+}
+
+/// Whether the field between these pieces is tested for equality in a condition, as in `a = $.b` or `a IN ($.b)`.
+fn is_looked_for(before: &[Piece], after: &[Piece]) -> bool {
+    use Piece::{Field, Quoted, Sign, Word};
+    let mut others =
+        before.iter().rev().skip_while(|piece| matches!(piece, Field(_) | Word(_) | Quoted(_) | Sign(",")));
+    let is_listed = others.next() == Some(&Sign("(")) && others.next().is_some_and(|piece| is(piece, "in"));
+    let is_compared = match (before, after) {
+        ([.., Sign("+" | "-" | "*" | "/" | "%")], _) | (_, [Sign("+" | "-" | "*" | "/" | "%"), ..]) => false,
+        ([.., Sign("<" | ">"), Sign("=")], _) => false,
+        ([.., Sign("=")] | [.., Sign("<" | "="), Sign(">")], _)
+        | (_, [Sign("=" | "!"), ..] | [Sign("<"), Sign(">"), ..]) => true,
+        _ => is_listed,
+    };
+    is_compared && before.iter().any(|piece| is(piece, "where"))
+}
+
 /// The names in `INSERT INTO t (a, b) VALUES ($.a, $.b)`, if the statement is no more than that.
 fn plain_insert(dialect: &dyn Dialect, words: &[Piece]) -> Option<(TableName, Vec<String>)> {
-    let is = |piece: &Piece, keyword: &str| matches!(piece, Piece::Word(word) if word.eq_ignore_ascii_case(keyword));
     let name = |piece: &Piece| match *piece {
         Piece::Word(word) if dialect.traits().upper_case => Some(word.to_uppercase()),
         Piece::Word(word) if dialect.traits().case_blind_columns => Some(word.into()),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::ArrayRef;
 use rowlift_core::values::number::quick_integer;
-use rowlift_core::values::{Builder, Cells, Values};
+use rowlift_core::values::{Builder, Cells, Conversion, Values};
 use rowlift_core::{
     At, Batch, Changes, Column, Delivery, ErrorKind, InOrder, Load, Misfit, Plan, PlannedLoad, Receipt, Refusal,
     Result, Sink, SinkTraits, Stage, StageWriter, Table, TableName, Type, interrupt,
@@ -112,7 +112,8 @@ impl Runs<'_> {
                 .columns
                 .iter()
                 .zip(&rows.columns)
-                .map(|(column, array)| bindable(column, array))
+                .zip(&self.statement.spells_numbers)
+                .map(|((column, array), &spells_numbers)| bindable(column, array, spells_numbers))
                 .collect::<Result<Vec<_>>>()?
                 .into_iter()
                 .unzip();
@@ -140,16 +141,21 @@ impl Runs<'_> {
 }
 
 /// A column of JSON values in the first type that holds all of them as they are. Strings are always text.
-fn bindable(column: &Column, array: &ArrayRef) -> Result<(Column, ArrayRef)> {
+fn bindable(column: &Column, array: &ArrayRef, spells_numbers: bool) -> Result<(Column, ArrayRef)> {
     let cells = Cells::of(array);
     let (Type::Json, Values::Bytes(texts)) = (&column.ty, cells.values) else {
-        return Ok((column.clone(), array.clone()));
+        let spelled = Column::new(&column.name, Type::Text);
+        return Ok(match spells_numbers && column.ty.is_number() {
+            true => (spelled.clone(), Conversion::new(&column.ty, &spelled).apply(array, 0, &mut Vec::new())?),
+            false => (column.clone(), array.clone()),
+        });
     };
     let all = |test: fn(&[u8]) -> bool| (0..array.len()).all(|row| cells.is_null(row) || test(texts.get(row)));
     let ty = match () {
         _ if array.null_count() == array.len() => Type::Text,
-        _ if all(|json| quick_integer(json).is_some()) => Type::INT64,
         _ if all(|json| matches!(json, b"true" | b"false")) => Type::Boolean,
+        _ if spells_numbers => Type::Text,
+        _ if all(|json| quick_integer(json).is_some()) => Type::INT64,
         _ if all(|json| matches!(json[0], b'-' | b'0'..=b'9')) => Type::Numeric,
         _ => Type::Text,
     };

@@ -320,7 +320,10 @@ impl<R: Reading> Source for GuessedSource<R> {
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         self.check_date_format(wishes)?;
         self.settled.decide(&self.reading, wishes, self.complete, &self.inputs.all[0].label)?;
-        Ok(self.table_with(|index, seen| Column::new(&seen.name, self.settled.rules[index].ty.clone())))
+        Ok(self.table_with(|index, seen| Column {
+            is_blank: seen.guess.is_empty() && !seen.is_nested && wishes.column(index).is_none(),
+            ..Column::new(&seen.name, self.settled.rules[index].ty.clone())
+        }))
     }
 
     fn survey(&mut self) -> Result<()> {

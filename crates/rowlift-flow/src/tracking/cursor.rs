@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use rowlift_core::values::time::{Moment, Notation, SECONDS_PER_DAY, write_date, write_moment};
 use rowlift_core::values::{Cells, Conversion, Values};
-use rowlift_core::{Batch, Chunk, Chunks, Column, Error, Part, Result, Source, Table, Test, Type, Use, Wishes, mapped};
+use rowlift_core::{
+    At, Batch, Chunk, Chunks, Column, Error, Part, Result, Source, Table, Test, Type, Use, Wishes, mapped,
+};
 
 use crate::keys::columns_of;
 
@@ -68,7 +70,7 @@ impl Cursor {
             }
             _ => {
                 return Err(Error::new(format!("--cursor: {} is of type {ty}", self.name))
-                    .fix("name a column of times or integers that rises with each change"));
+                    .fix(format!("name a column of times or integers, or add --type {}=timestamp", self.name)));
             }
         };
         let position = self.from.as_ref().and_then(|text| value_of(text, ty));
@@ -140,7 +142,7 @@ impl Source for Cursor {
         if table.columns.is_empty() {
             return self.source.settle(wishes);
         }
-        let name = columns_of(&table, "--cursor", std::slice::from_ref(&self.name))?.concat();
+        let name = columns_of(&table, "--cursor", std::slice::from_ref(&self.name)).at(&table.name.name)?.concat();
         let position = table.position(&name).unwrap_or(0);
         let only = (0..table.columns.len()).map(|other| if other == position { Use::AsWished } else { Use::Nothing });
         let mut own = Wishes { uses: only.collect(), ..Wishes::default() };

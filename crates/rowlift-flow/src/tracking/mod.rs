@@ -7,7 +7,7 @@ mod store;
 
 use std::collections::{BTreeMap, HashMap};
 
-use rowlift_core::{At, Error, Position, Result, Sink, Source, stable_hash};
+use rowlift_core::{At, Error, Mode, Position, Result, Sink, Source, stable_hash};
 use serde::{Deserialize, Serialize};
 
 pub use self::cursor::Lookback;
@@ -73,7 +73,9 @@ impl Tracker {
         let query = flow.reading.query.iter().chain(&flow.reading.values).cloned();
         let source = flow.reading.sources.iter().map(Endpoint::identity).chain(query).collect::<Vec<_>>().join(" ");
         let target = flow.target.identity();
-        let id = format!("{:016x}", stable_hash(name.clone().unwrap_or(format!("{source}\n{target}"))));
+        // Files are known by their own paths, however a glob or the shell lists them.
+        let endpoints = if cursor.is_some() { format!("{source}\n{target}") } else { target.clone() };
+        let id = format!("{:016x}", stable_hash(name.clone().unwrap_or(endpoints)));
         let mut store = Store::open(&flow.target, false)?;
         let mut stored = store.read(Some(&id))?.pop().unwrap_or_default();
         let before: Option<State> =
@@ -84,14 +86,23 @@ impl Tracker {
         // A target that has been dropped or emptied is filled again.
         let names: Vec<String> =
             sources.iter().map(|source| flow.target.name_for(&source.table().name.name, false).name).collect();
-        let hold_rows = if before.is_some() && !rebuild { store.hold_rows(&names)? } else { vec![false; names.len()] };
-        let earlier = before.as_ref().filter(|_| hold_rows.contains(&true));
-        if earlier.is_some_and(|earlier| earlier.setting != state.setting) {
+        let hold_rows = if before.is_some() || *rebuild { store.hold_rows(&names)? } else { vec![false; names.len()] };
+        let (has_rows, appends) = (hold_rows.contains(&true), flow.mode == Mode::Append);
+        if *rebuild && has_rows && appends {
+            return Err(Error::new("--rebuild would append the rows that the target holds a second time")
+                .fix("empty the target, and the flow starts afresh"));
+        }
+        let earlier = before.as_ref().filter(|_| has_rows && !rebuild);
+        // Files may have a new name each night, but a position in one database means nothing in another.
+        let has_moved =
+            |earlier: &State| flow.reading.sources[0].connection().is_some() && earlier.source != state.source;
+        if earlier.is_some_and(|earlier| earlier.setting != state.setting || has_moved(earlier)) {
+            let again = if appends { "empty the target" } else { "add --rebuild" };
             return Err(Error::new(format!(
-                "the flow {} ran before with another transformation, key, mode or target",
+                "the flow {} ran before with another source, transformation, key, mode or target",
                 state.name
             ))
-            .fix("add --rebuild to read everything again, or give this one a --name of its own"));
+            .fix(format!("{again} to read everything again, or give this one a --name of its own")));
         }
         let loaded: HashMap<String, String> = std::mem::take(&mut stored.items).into_iter().collect();
         if earlier.is_none() && !loaded.is_empty() && !flow.dry_run {

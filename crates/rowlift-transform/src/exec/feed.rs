@@ -93,14 +93,17 @@ struct SetAside {
 
 impl SetAside {
     fn add(&mut self, lines: Lines) -> Result<()> {
-        let Batch { rows, raw, skipped, misfits, places, .. } = &lines.batch;
-        self.bytes += rows * FAULT_BYTES + raw.as_ref().map_or(0, |raw| raw.text.len());
+        let Batch { rows, raw, skipped, misfits, places, dropped, .. } = &lines.batch;
+        self.bytes += (rows + dropped.len()) * FAULT_BYTES + raw.as_ref().map_or(0, |raw| raw.text.len());
         if self.bytes > MOST_SET_ASIDE_BYTES {
-            let example = format!("{}: {}", places.describe(0), misfits[0].cause.reason(""));
+            let example = match misfits.first() {
+                Some(misfit) => format!("{}: {}", places.describe(0), misfit.cause.reason("")),
+                None => dropped.iter().take(1).map(|fault| format!("{}: {}", fault.place, fault.reason)).collect(),
+            };
             return Err(Error::new(format!("too many rows are rejected before the plug-in; for example {example}"))
                 .fix("copy the source to a file with --rejects first"));
         }
-        if *rows > 0 || skipped.empty_rows + skipped.repeated_headers > 0 {
+        if rows + dropped.len() > 0 || skipped.empty_rows + skipped.repeated_headers + skipped.filtered > 0 {
             self.lines.push(lines);
         }
         Ok(())

@@ -35,7 +35,7 @@ pub fn plain_words(error: &DataFusionError) -> String {
         .unwrap_or_default();
     let first =
         first.split("\nThis issue was likely").next().unwrap_or_default().trim_start_matches("Internal error: ");
-    first.replace(exact::WIDEN, "").replace(exact::NARROW, "").replace('\n', " ")
+    first.replace(exact::WIDEN, "").replace(exact::NARROW, "").replace(exact::DIVIDEND, "").replace('\n', " ")
 }
 
 impl Sql {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError, Result};
@@ -22,6 +23,8 @@ use datafusion::sql::sqlparser::ast::{self, TimezoneInfo};
 /// A sum of integers is taken as a decimal, and made an integer again afterwards.
 pub const WIDEN: &str = "rowlift_summand";
 pub const NARROW: &str = "rowlift_sum";
+/// The engine would cut an average of decimals after four more digits.
+pub const DIVIDEND: &str = "rowlift_dividend";
 const TO_INTEGER: &str = "rowlift_integer";
 const SUMMAND: DataType = DataType::Decimal128(23, 0);
 const SUM: DataType = DataType::Decimal128(33, 0);
@@ -41,8 +44,8 @@ fn function(name: &'static str, arguments: usize) -> ScalarUDF {
     Function { name, signature: Signature::any(arguments, Volatility::Immutable) }.into()
 }
 
-pub fn sum_functions() -> [Arc<ScalarUDF>; 2] {
-    [WIDEN, NARROW].map(|name| Arc::new(function(name, 1)))
+pub fn aggregate_helpers() -> [Arc<ScalarUDF>; 3] {
+    [WIDEN, NARROW, DIVIDEND].map(|name| Arc::new(function(name, 1)))
 }
 
 impl ScalarUDFImpl for Function {
@@ -59,6 +62,8 @@ impl ScalarUDFImpl for Function {
             WIDEN if arguments[0].is_integer() => SUMMAND,
             NARROW if arguments[0] == SUM => DataType::Int64,
             TO_INTEGER => DataType::Int64,
+            WIDEN | DIVIDEND if arguments[0].is_null() => DataType::Float64,
+            DIVIDEND if arguments[0].is_decimal() => DataType::Float64,
             _ => arguments[0].clone(),
         })
     }
@@ -72,13 +77,22 @@ impl ScalarUDFImpl for Function {
             "+" => datum::apply(first, &call.args[1], numeric::add),
             "-" => datum::apply(first, &call.args[1], numeric::sub),
             "*" => datum::apply(first, &call.args[1], numeric::mul),
+            "/" => {
+                let divisors = call.args[1].to_array(call.number_rows)?;
+                let divisors = divisors.as_primitive::<Float64Type>();
+                let dividends = first.to_array(call.number_rows)?;
+                if divisors.iter().enumerate().any(|(row, divisor)| divisor == Some(0.0) && dividends.is_valid(row)) {
+                    return Err(ArrowError::DivideByZero.into());
+                }
+                Ok(ColumnarValue::Array(numeric::div(&dividends, divisors)?))
+            }
             _ if first.data_type() == *wanted => Ok(first.clone()),
             WIDEN if first.data_type() == DataType::Int64 => changed(&|integers| {
                 Ok(Arc::new(
                     integers.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(SUMMAND),
                 ))
             }),
-            WIDEN => first.cast_to(wanted, None),
+            WIDEN | DIVIDEND => first.cast_to(wanted, None),
             _ => first.cast_to(wanted, None).map_err(|_| DataFusionError::Execution(SUM_OVERFLOW.into())),
         }
     }
@@ -123,6 +137,9 @@ fn checked(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         (Some((_, name)), Ok(ours), Ok(theirs)) if ours.is_integer() && ours == theirs => {
             Ok(Transformed::yes(function(name, 2).call(vec![*left.clone(), *right.clone()])))
         }
+        (_, Ok(DataType::Float64), Ok(DataType::Float64)) if *op == Operator::Divide => {
+            Ok(Transformed::yes(function("/", 2).call(vec![*left.clone(), *right.clone()])))
+        }
         _ => Ok(Transformed::no(expression)),
     }
 }
@@ -150,7 +167,7 @@ impl FunctionRewrite for Microseconds {
         "microseconds"
     }
 
-    /// Gives a text the type of the time that it is compared with, and a decimal that of the double that it meets.
+    /// Gives a text or date the type of the time that it is compared with, and a decimal that of the double that it meets.
     fn rewrite(&self, mut expression: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
         let compares = !matches!(&expression, Expr::BinaryExpr(binary) if binary.op.is_numerical_operators());
         let mut operands: Vec<&mut Expr> = match &mut expression {
@@ -172,7 +189,9 @@ impl FunctionRewrite for Microseconds {
                 _ if leading.is_floating() && ty.is_decimal() => {
                     **operand = cast(operand.clone(), if is_literal { leading.clone() } else { DataType::Float64 })
                 }
-                _ if !leading.is_floating() && is_literal && ty.is_string() && compares => {
+                _ if !leading.is_floating()
+                    && (*ty == DataType::Date32 || (is_literal && ty.is_string() && compares)) =>
+                {
                     **operand = cast(operand.clone(), leading.clone())
                 }
                 _ => {}

@@ -5,9 +5,11 @@
 
 mod errors;
 mod exact;
+mod familiar;
 mod memory;
 mod plan;
 mod program;
+mod rewrite;
 mod scan;
 mod session;
 mod spool;

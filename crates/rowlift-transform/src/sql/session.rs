@@ -9,6 +9,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::SqlOptions;
 use super::exact::{self, CheckedArithmetic, Microseconds};
+use super::familiar::Familiar;
 use super::memory::Budget;
 
 pub fn state(options: &SqlOptions) -> Result<SessionState> {
@@ -30,8 +31,10 @@ pub fn state(options: &SqlOptions) -> Result<SessionState> {
         .with_analyzer_rule(Arc::new(CheckedArithmetic))
         .build();
     datafusion_functions_json::register_all(&mut state)?;
+    state.register_expr_planner(Arc::new(Familiar))?;
+    state.register_function_rewrite(Arc::new(Familiar))?;
     state.register_function_rewrite(Arc::new(Microseconds))?;
-    exact::sum_functions().into_iter().try_for_each(|function| state.register_udf(function).map(drop))?;
+    exact::aggregate_helpers().into_iter().try_for_each(|function| state.register_udf(function).map(drop))?;
     state.mark_start_execution();
     // Few targets hold nanoseconds.
     let start = &mut state.execution_props_mut().query_execution_start_time;

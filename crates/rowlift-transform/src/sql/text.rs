@@ -6,16 +6,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, GroupByExpr,
-    Ident, ObjectName, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Statement, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Ident, Select, SelectItem, SetExpr, Statement, VisitMut};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use rowlift_core::{Error, Result, names};
 
-use super::{SqlOptions, exact};
+use super::SqlOptions;
+use super::rewrite::Rewriter;
 
 /// The source's name in SQL.
 pub const SOURCE: &str = "src";
@@ -153,64 +151,5 @@ fn first_select(body: &mut SetExpr) -> Option<&mut Select> {
         SetExpr::Query(query) => first_select(&mut query.body),
         SetExpr::SetOperation { left, .. } => first_select(left),
         _ => None,
-    }
-}
-
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
-    Expr::Function(ast::Function {
-        name: ObjectName::from(vec![Ident::new(name)]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
-/// Steers round what the engine would get wrong.
-struct Rewriter {
-    wide_sums: bool,
-}
-
-fn miscounts(body: &SetExpr) -> bool {
-    let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
-    (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All) || miscounts(left) || miscounts(right)
-}
-
-impl VisitorMut for Rewriter {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        if miscounts(&query.body) {
-            let error = Error::new("EXCEPT ALL and INTERSECT ALL are not supported");
-            return ControlFlow::Break(
-                error.fix("leave out ALL, or number equal rows with row_number() on both sides"),
-            );
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
-        match expression {
-            Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
-                let function = if *op == BinaryOperator::Arrow { "json_get_json" } else { "json_as_text" };
-                *expression = call(function, vec![*left.clone(), *right.clone()]);
-            }
-            Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
-                if name.to_string().eq_ignore_ascii_case("sum") =>
-            {
-                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(summand))] = &mut list.args[..] {
-                    *summand = call(exact::WIDEN, vec![summand.clone()]);
-                }
-                if !self.wide_sums {
-                    *expression = call(exact::NARROW, vec![expression.clone()]);
-                }
-            }
-            _ => {}
-        }
-        ControlFlow::Continue(())
     }
 }

@@ -75,6 +75,8 @@ impl View {
                 Type::Decimal { precision: precision @ 39..=MOST_DIGITS, scale } => {
                     DataType::Decimal256(precision as u8, scale as i8)
                 }
+                // Such a column is text only for want of values, and would not go with numbers or times.
+                _ if column.is_blank && sql.mentions(&column.name) => DataType::Null,
                 _ => column.ty.storage(),
             };
             Field::new(name, data_type, true)
@@ -115,7 +117,13 @@ impl View {
             {
                 return Err(Error::of(ErrorKind::Misguess, "a later number has more digits"));
             }
-            columns.push(cast(&array, self.schema.field(position).data_type())?);
+            columns.push(match self.schema.field(position).data_type() {
+                DataType::Null if array.null_count() < array.len() => {
+                    return Err(Error::of(ErrorKind::Misguess, "a column that seemed empty has a value"));
+                }
+                DataType::Null => arrow_array::new_null_array(&DataType::Null, array.len()),
+                wanted => cast(&array, wanted)?,
+            });
         }
         Ok(RecordBatch::try_new_with_options(
             schema.clone(),

@@ -102,6 +102,30 @@ fn history_has_gaps_overwrites_and_source_times(engine: Engine) {
         ["Bonn,2020-01-01T00:00:00Z,2021-01-01T00:00:00Z", "Kiel,2021-01-01T00:00:00Z,"]
     );
     load.refuses("id,city,at\n1,Jena,2020-06-01T00:00:00Z\n", flags, &["not later"]);
+
+    let flags = format!("{flags} --changes");
+    load.rows("_op,id,city,at\ndelete,1,,2022-01-01T00:00:00Z\n", &flags);
+    assert_eq!(load.rows("_op,id,city,at\ninsert,1,Ulm,2023-01-01T00:00:00Z\n", &flags), [1, 0, 0, 0]);
+    let two = "_op,id,city,at\nupdate,1,a,2024-01-01T00:00:00Z\nupdate,1,b,2025-01-01T00:00:00Z\n";
+    load.refuses(two, &flags, &["more than once"]);
+
+    let load = Load::into(engine);
+    load.rows("id,at\n1,2020-01-01 00:00:00\n", "--mode history --key id --valid-from at");
+    assert!(load.desk.copy(&[&load.table, "-", "--select", "valid_from"]).succeeds().contains("2020-01-01T00:00:00Z"));
+}
+
+fn a_night_without_rows_or_with_only_keys_succeeds(engine: Engine) {
+    let load = Load::into(engine);
+    load.database.execute("create table t (id int primary key, a int not null, b int)");
+    load.rows("id,a\n1,1\n2,2\n3,3\n", "");
+    load.desk.put("none.jsonl", "").put("none.csv", "");
+    for flags in ["--mode upsert", "--changes", "--mode new", "--cursor id"] {
+        assert_eq!([load.from("none.jsonl", flags), load.from("none.csv", flags)], [[0; 4]; 2]);
+    }
+    assert_eq!(load.rows("_op,id\ndelete,1\n", "--changes"), [0, 0, 1, 0]);
+    assert_eq!(load.rows("id,b\n2,5\n", "--mode upsert"), [0, 1, 0, 0]);
+    load.refuses("id,b\n2,6\n9,5\n", "--mode upsert", &[]);
+    assert_eq!(load.from("none.jsonl", "--mode mirror --allow-empty"), [0, 0, 2, 0]);
 }
 
 fn a_delta_applies_in_its_order(engine: Engine) {
@@ -150,6 +174,12 @@ fn loaded_files_are_skipped(engine: Engine) {
     load.desk.copy(&["in/*.csv", &load.table, "--skip-loaded"]).fails_with(&["c.csv", "line 2"]);
     load.desk.put("in/c.csv", "id,n\n4,1\n");
     assert_eq!([run(), run()], [2, 0]);
+    load.desk.put("in/d.csv", "id,n\n5,many\n");
+    for _ in 0..2 {
+        load.desk.shell(&format!("rowlift copy in/*.csv '{}' --skip-loaded --rejects bad.csv", load.table)).succeeds();
+        assert_eq!(load.desk.text("bad.csv").lines().filter(|line| line.contains("many")).count(), 1);
+    }
+    load.desk.copy(&["in/", &load.table, "--skip-loaded", "--rebuild"]).fails_with(&["a second time"]);
     load.desk.put("in/a.csv", "id,n\n3,1\n5,1\n");
     load.desk.copy(&["in/*.csv", &load.table, "--skip-loaded"]).fails_with(&["a.csv", "changed"]);
     load.holds("id, n", &["1|1", "2|1", "3|1", "4|1"]);
@@ -160,6 +190,7 @@ on_every_engine!(
     a_repeated_or_missing_key_is_named,
     mirror_spares_rejected_keys_and_what_is_out_of_scope,
     history_has_gaps_overwrites_and_source_times,
+    a_night_without_rows_or_with_only_keys_succeeds,
     a_delta_applies_in_its_order,
     a_cursor_loses_nothing_and_writes_nothing_twice,
     loaded_files_are_skipped
@@ -187,6 +218,17 @@ fn a_transaction_that_commits_late_is_read() {
     slow.execute("commit");
     assert_eq!([run(), run()], [1, 0]);
     assert_eq!(load.database.lines("select id from t order by id"), ["1", "2"]);
+}
+
+#[test]
+fn sqlites_other_spellings_of_a_time_are_the_same_key() {
+    let load = Load::into(Engine::Sqlite);
+    let times = ["2020-01-01T10:00:00", "2020-01-02 10:00:00.000", "2020-01-03 10:00", "2020-01-04T10:00:00.000010"];
+    load.database.execute("create table t (at datetime primary key, n int)");
+    times.iter().for_each(|time| load.database.execute(&format!("insert into t values ('{time}', 1)")));
+    let csv = format!("at,n\n{},1\n2020-01-04 10:00:00.00002,1\n", times.join(",1\n"));
+    assert_eq!(load.rows(&csv, "--mode mirror"), [1, 0, 0, 4]);
+    load.refuses("at,n\n2020-01-01 10:00:00,1\n", "--mode mirror --scope \"m\"<>'x'", &["no such column"]);
 }
 
 #[test]

@@ -116,3 +116,19 @@ fn a_query_takes_values_and_can_feed_its_own_file() {
     ))
     .succeeds();
 }
+
+#[test]
+fn a_number_finds_only_the_text_that_spells_it() {
+    for engine in Engine::ALL {
+        let (desk, database) = (Desk::new(), Database::new(engine));
+        database
+            .execute("create table t (code varchar(9), n int); insert into t values ('007', 1), ('7', 1), ('7 up', 1)");
+        for condition in ["code = $.c", "$.c = code", "code in ('x', $.c) and n > $.c - 7"] {
+            let statement = format!("update t set n = n + $.c where {condition}");
+            desk.put("s.sql", statement)
+                .shell(&format!("echo '{{\"c\":7}}' | rowlift write '{}' @s.sql", database.url()))
+                .succeeds();
+        }
+        assert_eq!(database.lines("select code, n from t where n > 1"), ["7|22"], "{engine}");
+    }
+}

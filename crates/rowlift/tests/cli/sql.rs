@@ -222,3 +222,75 @@ fn a_shaped_table_keeps_its_key_and_declarations() {
     assert_eq!(database.value(declared), "key integer, tags text[], code character varying(4)");
     assert!(database.try_execute("insert into u (key) values (1)").is_err());
 }
+
+#[test]
+fn expressions_give_postgresqls_answers() {
+    let (desk, postgres) = (Desk::new(), Database::new(Engine::Postgres));
+    postgres.execute(
+        "create table t (id int, n numeric(8,2), x float8, q int, s text, d date, at timestamptz);
+         insert into t values (1, 0.05, 19.99, 0, 'x', '9999-12-30', '2024-01-01 20:00Z'),
+                              (2, -2.5, 2.7, 2, '12', '2024-02-29', '2024-07-01 01:00Z'),
+                              (3, 7, 0.1, 5, '1', '2020-01-31', null)",
+    );
+    for expression in [
+        "round(n / 3, 9)",
+        "round(id / 30000.0, 9)",
+        "round(avg(n) over (), 9)",
+        "(x * 100)::int + n::int",
+        "d::text::varchar(4)",
+        "to_char(d, 'DD.MM.YYYY \"in\" Mon')",
+        "to_date('31/01/2020', 'DD/MM/YYYY') = d",
+        "(at at time zone 'Asia/Tokyo')::timestamp",
+        "timestamp '2024-01-01 09:00:00' at time zone 'Asia/Tokyo' < at",
+        "d + interval '12 hours'",
+        "d > now()",
+        "q <> 0 and 10 / q > 3",
+        "q = 0 or 10 / q > 3",
+        "case when q <> 0 then 10 / q > 3 else false end",
+        "s ~ '^[0-9]+$' and s::int > 1",
+    ] {
+        let select = format!("id, {expression} as v");
+        desk.copy(&[&postgres.table("t"), &postgres.table("ours"), "--select", &select]).succeeds();
+        let same = format!(
+            "select count(*) from (select {select} from t) a join ours b on a.id = b.id and a.v is not distinct from b.v"
+        );
+        assert_eq!(postgres.value(&same), "3", "{expression}");
+        postgres.execute("drop table ours");
+    }
+    for (condition, word) in [("s similar to '1%'", "SIMILAR"), ("s #>> '{a}' = ''", "#>>"), ("n / q > 0", "zero")] {
+        desk.copy(&[&postgres.table("t"), "-", "--where", condition]).fails_with(&[word]);
+    }
+    assert_eq!(csv(&desk, &postgres.table("t"), &["--where", "q <> 0 and 10 / q > 3", "--select", "id"]), "id\n2\n");
+}
+
+#[test]
+fn a_column_without_values_goes_with_any_type() {
+    let desk = Desk::new();
+    desk.put("none.csv", "id,x\n").put("null.csv", "id,x\n1,\n");
+    desk.put("late.csv", format!("id,x\n{}1,4\n", "1,\n".repeat(600_000)));
+    for (file, sum, rows) in [("none.csv", "", 1), ("null.csv", "", 1), ("late.csv", "5", 2)] {
+        let load = |flag, sql| desk.summary(&[file, "out.csv", "--mode", "replace", "--allow-empty", flag, sql]);
+        load("--sql", "select count(x) > 5 as many, sum(x + 1) as n, max(x) is null or true as t from src");
+        assert_eq!(desk.text("out.csv"), format!("many,n,t\nfalse,{sum},true\n"));
+        load("--where", "x > 3");
+        assert_eq!(desk.text("out.csv").lines().count(), rows);
+        load("--sql", "select x, sum(x) as n, min(upper(x::text)) as u from src group by x order by x");
+    }
+}
+
+#[test]
+fn a_row_that_fails_before_a_script_is_not_lost() {
+    let desk = Desk::new();
+    desk.put("a.csv", "id,q\n1,1\n2,0\n3,5,9\n4,5\n");
+    for script in [&["--jq", "."][..], &["--exec", "cat"], &["--exec", "cat", "--exec-format", "arrow"]] {
+        for sql in
+            [["--select", "10 / q as n"], ["--sql", "select q from src where id < 3 or q = 5 order by id limit 2"]]
+        {
+            desk.copy(&[&["a.csv", "out.csv"], &sql[..], script].concat()).fails_with(&["a.csv, line"]);
+            let summary = desk.summary(&[&["a.csv", "out.csv", "--rejects", "bad.csv"], &sql[..], script].concat());
+            assert_eq!(summary["inserted"], 2);
+            assert!(desk.text("bad.csv").contains("3,5,9"), "{script:?}");
+            std::fs::remove_file(desk.path("out.csv")).unwrap();
+        }
+    }
+}

@@ -137,8 +137,9 @@ impl Translator<'_> {
         self.tokens.advance();
         let mut clauses = self.joined_tables()?;
         if self.tokens.take("WHERE") {
-            clauses += &format!(" WHERE {}", self.condition()?);
-            self.scope().whole_table = None;
+            let condition = self.condition()?;
+            self.scope().whole_table.take_if(|_| condition.replace(['(', ')', ' '], "") != "1=1");
+            clauses += &format!(" WHERE {condition}");
         }
         // SQLite scans the first table of a correlated query anew for each outer row, but builds an index on a later
         // one. So the engine's own table of one row goes first.

@@ -73,6 +73,9 @@ impl Input {
 
     /// Without a rejects file, a misfit is an error.
     pub fn rows(&self, mut batch: Batch) -> Result<Rows> {
+        if let Some(fault) = batch.dropped.first().filter(|_| !self.setting.sets_aside()) {
+            return Err(fault.clone().into_error());
+        }
         batch.misfits.sort_by_key(|misfit| misfit.row);
         batch.misfits.dedup_by_key(|misfit| misfit.row);
         let faults = batch.misfits.iter().map(|misfit| (misfit.row, misfit.in_words(&self.columns))).collect();
@@ -104,7 +107,7 @@ impl Rows {
     /// Gives each of the lines the place and the text of the row at its entry in `origins`.
     pub fn trace(&self, lines: &mut Lines, origins: &[usize], as_json: impl FnOnce() -> Vec<u8>) {
         lines.batch.places = self.batch.places.select(origins.iter().copied());
-        lines.batch.skipped = self.batch.skipped;
+        (lines.batch.skipped, lines.batch.dropped) = (self.batch.skipped, self.batch.dropped.clone());
         if self.sets_aside {
             let RawRows { text, spans } = self.batch.raw.clone().unwrap_or_else(|| {
                 let text = Bytes::from(as_json());
