@@ -43,6 +43,8 @@ pub struct Table {
     pub foreign_keys: Vec<ForeignKey>,
     /// The names were made up because the source has none, so columns match by position.
     pub unnamed: bool,
+    /// It states no types, so they are guessed from its text, and it gives whichever are wished.
+    pub guessed: bool,
     /// Its engine turns names without quotes into upper case.
     pub upper_case: bool,
     /// What the original has and this description cannot carry, such as `trigger audit`.

@@ -141,7 +141,7 @@ impl Flow {
         jobs.max(4) * (64 << 20)
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.check_mode()?;
         let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
         if matches!(self.target, Endpoint::Database { .. }) && (is_split || self.target_files.kind.is_some()) {
@@ -280,7 +280,7 @@ impl Flow {
         }
     }
 
-    fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
+    pub(crate) fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
         match &self.target {
             Endpoint::Files(location) => {
                 rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())

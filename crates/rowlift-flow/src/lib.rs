@@ -2,6 +2,7 @@
 
 mod attempt;
 mod copy;
+mod diff;
 mod endpoint;
 mod inspect;
 mod keys;
@@ -18,10 +19,12 @@ mod transformation;
 mod write;
 
 pub use copy::{Flow, copy};
+pub use diff::{Diff, DiffSummary, diff};
 pub use endpoint::Endpoint;
 pub use inspect::{Inspection, inspect};
 pub use keys::KeyFlags;
 pub use report::{Progress, Summary, TableSummary};
+pub use rowlift_delta::{Change, Sample, SampleRow};
 pub use sources::Reading;
 pub use transformation::Transformation;
 pub use write::write;

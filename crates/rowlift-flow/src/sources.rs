@@ -29,7 +29,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    fn new(all: Vec<Box<dyn Source>>, many: bool, passed_over: Vec<String>) -> Self {
+    pub(crate) fn new(all: Vec<Box<dyn Source>>, many: bool, passed_over: Vec<String>) -> Self {
         let own_columns = all.iter().flat_map(|source| source.table().column_names()).collect();
         Self { all, many, passed_over, own_columns }
     }

@@ -38,6 +38,8 @@ pub enum Command {
     /// Copy rows from files or tables to a file or table
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Copy(Box<CopyArguments>),
+    /// Find the inserts, updates and deletes between two files or tables
+    Diff(Box<crate::diff::DiffArguments>),
     /// Run a query, and print its rows
     Query(crate::pipes::Query),
     /// Run a statement for each document on standard input, all in one transaction
@@ -249,7 +251,7 @@ pub fn endpoint(text: &str) -> Result<Endpoint> {
     Ok(endpoint)
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0).ok_or("write a size such as 500MB or 2GiB".into())
 }
 

@@ -1,5 +1,6 @@
 mod arguments;
 mod connections;
+mod diff;
 mod display;
 mod pipes;
 mod progress_bar;
@@ -24,6 +25,8 @@ fn main() -> ExitCode {
     let command = std::env::args_os().nth(1).unwrap_or_default();
     let writes_rows_to_stdout =
         command == "query" || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"));
+    let writes_rows_to_stdout = writes_rows_to_stdout
+        || (command == "diff" && diff::may_write_to_stdout(&std::env::args_os().collect::<Vec<_>>()));
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(mistake) => {
@@ -35,9 +38,12 @@ fn main() -> ExitCode {
     };
     let spoils_stdout = command == "query"
         || matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
+    let spoils_stdout = spoils_stdout || matches!(&arguments.command, Command::Diff(diff) if diff.writes_to_stdout());
     prepare_process();
+    let status = std::sync::OnceLock::new();
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
         Command::Copy(arguments) => copy(arguments),
+        Command::Diff(diff) => diff.run().map(|code| _ = status.set(code)),
         Command::Query(query) => query.run(),
         Command::Write(write) => write.run(),
         Command::Inspect(arguments) => inspect(arguments),
@@ -46,7 +52,7 @@ fn main() -> ExitCode {
     match outcome.unwrap_or_else(|_| {
         Err(Error::new("Rowlift crashed").fix("check whether the input is damaged, and please report this"))
     }) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => status.into_inner().unwrap_or(ExitCode::SUCCESS),
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {
             if spoils_stdout {

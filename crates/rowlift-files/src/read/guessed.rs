@@ -262,7 +262,7 @@ impl<R: Reading> GuessedSource<R> {
         let Description { mut skipped, unnamed, .. } = self.reading.describe(&self.first);
         skipped.extend(self.inputs.skipped());
         let columns = self.settled.evidence.columns.iter().enumerate().map(|(index, seen)| column(index, seen));
-        Table { skipped, unnamed, ..Table::new(self.name.clone(), columns.collect()) }
+        Table { skipped, unnamed, guessed: true, ..Table::new(self.name.clone(), columns.collect()) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod conformance;
 mod connections;
 mod database_values;
+mod diff;
 mod docs;
 mod folders;
 mod hana;
