@@ -33,6 +33,8 @@ enum Chore {
     Bench(bench::Options),
     /// Time a load into the HANA stand-in beside a Node script, and loads over a slow link
     BenchLoads(bench::loads::Options),
+    /// Time a diff of two CSV files beside DuckDB and Polars
+    BenchDiff(bench::diff::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Chore::Corpus { dir } => checks::corpus(&dir),
         Chore::Bench(options) => bench::run(&options),
         Chore::BenchLoads(options) => bench::loads::run(&options),
+        Chore::BenchDiff(options) => bench::diff::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

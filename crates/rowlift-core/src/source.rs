@@ -72,6 +72,12 @@ pub trait Chunk: Send {
 
     fn decode(self: Box<Self>) -> Result<Batch>;
 
+    /// Drops all but the `wanted` rows, which rise, if that is cheaper than decoding them, and tells whether it did.
+    /// `rows` is their count as an earlier reading found it. The rows that are left lose their places.
+    fn narrow(&mut self, _rows: usize, _wanted: &[usize]) -> bool {
+        false
+    }
+
     fn into_native(self: Box<Self>) -> Option<NativeRows> {
         None
     }

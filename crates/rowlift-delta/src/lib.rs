@@ -8,11 +8,13 @@
 
 mod diff;
 mod digest;
+mod merge;
 mod passes;
 mod retype;
 mod store;
 
 pub use diff::{Change, Comparison, Difference, Kinds, OP_COLUMN, Operand, Sample, SampleRow};
+pub use merge::{MergeOptions, MergingSink};
 
 /// What a comparison may use.
 #[derive(Clone, Copy, Debug)]

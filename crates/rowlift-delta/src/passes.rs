@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
-use rowlift_core::{Batch, Chunk, Chunks, Error, Fault, Misfit, Result, Source, Table, interrupt};
+use rowlift_core::{Batch, Chunk, Chunks, Column, Error, Fault, Misfit, Places, Result, Source, Table, interrupt};
 
 use crate::store::{Mark, Marks, Position};
 
@@ -32,17 +32,16 @@ pub fn misfit_error(table: &Table, batch: &Batch, misfit: &Misfit) -> Error {
 }
 
 /// `id = 4, kind = a` for the first row.
-pub fn describe_key(table: &Table, key: &[usize], row: &Batch) -> String {
-    let cells = row.to_text(&table.columns).swap_remove(0);
-    let part = |&position: &usize| {
-        format!("{} = {}", table.columns[position].name, cells[position].as_deref().unwrap_or("NULL"))
-    };
+pub fn describe_key(columns: &[Column], key: &[usize], row: &Batch) -> String {
+    let cells = row.to_text(columns).swap_remove(0);
+    let part =
+        |&position: &usize| format!("{} = {}", columns[position].name, cells[position].as_deref().unwrap_or("NULL"));
     key.iter().map(part).collect::<Vec<_>>().join(", ")
 }
 
-/// For two rows that differ and have one key.
-pub fn duplicate_key(table: &Table, key: &[usize], later: &Batch, first: &Batch) -> Error {
-    let (key, first) = (describe_key(table, key, later), first.places.describe(0));
+/// For a row that has the key of the one at the place `first`, and other values.
+pub fn duplicate_key(table: &Table, key: &[usize], later: &Batch, first: &str) -> Error {
+    let key = describe_key(&table.columns, key, later);
     Error::new(format!("the source has the key {key} more than once, first in {first}"))
         .fix("remove the duplicates, or name the columns that tell the rows apart with --key")
 }
@@ -141,11 +140,25 @@ impl<'a> Again<'a> {
 
 impl Marked<'_> {
     pub fn decode(self) -> Result<Batch> {
-        let batch = self.chunk.decode()?;
-        match batch.misfits.first() {
-            _ if batch.rows != self.of.counts[self.number] => Err(changed_meanwhile(self.of.table)),
-            Some(misfit) => Err(misfit_error(self.of.table, &batch, misfit)),
-            None => Ok(batch),
+        checked(self.of.table, self.chunk.decode()?, self.of.counts[self.number])
+    }
+
+    /// Only the rows that have a mark, of which each has one.
+    pub fn decode_marked(mut self) -> Result<Batch> {
+        let wanted: Vec<usize> = self.marks.iter().map(|mark| mark.position.row()).collect();
+        if self.chunk.narrow(self.of.counts[self.number], &wanted) {
+            let mut batch = self.chunk.decode()?;
+            batch.places = Places::unordered(batch.places.origin().into());
+            return checked(self.of.table, batch, wanted.len());
         }
+        self.decode()?.select(&wanted)
+    }
+}
+
+fn checked(table: &Table, batch: Batch, rows: usize) -> Result<Batch> {
+    match batch.misfits.first() {
+        _ if batch.rows != rows => Err(changed_meanwhile(table)),
+        Some(misfit) => Err(misfit_error(table, &batch, misfit)),
+        None => Ok(batch),
     }
 }

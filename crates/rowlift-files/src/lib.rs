@@ -18,7 +18,7 @@ pub use format::{FileKind, Format};
 pub use options::{FileOptions, Location, Verdict};
 pub use read::{open_each, open_source};
 pub use table_display::{draw_table, printable};
-pub use write::{open_sink, spoil_stdout};
+pub use write::{Rewritable, open_rewritable, open_sink, spoil_stdout};
 
 /// What a failed command writes last to a pipe. No format parses it, and the next Rowlift command knows it.
 const FAILURE_MARK: &[u8] = b"\n\"\0rowlift failed: this output is incomplete\n";

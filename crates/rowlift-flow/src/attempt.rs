@@ -68,7 +68,7 @@ impl Attempt<'_> {
         if flow.reads_database() {
             sources.all.clear();
         }
-        let changes = if flow.dry_run {
+        let changes = if self.only_reads() {
             receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect()
         } else {
             sink.apply(&receipts, &mut |refusal| {
@@ -89,16 +89,22 @@ impl Attempt<'_> {
         Ok(summary)
     }
 
+    /// A dry run by key into files stages and applies too, since that is what tells its counts.
+    fn only_reads(&self) -> bool {
+        self.flow.dry_run && !(self.flow.mode.is_keyed() && self.flow.target.connection().is_none())
+    }
+
     fn stage(&self, mut leg: Leg, sink: &mut dyn Sink) -> Result<(Receipt, Counts)> {
         let (traits, load) = (sink.traits(), leg.planned.load);
-        if self.flow.dry_run {
+        if self.only_reads() {
             return self.transfer(&mut leg, None, None, false);
         }
         if traits.resumable {
             let pieces = self.take_over(&leg, |is_current| sink.resume(load, is_current))?;
             return self.transfer(&mut leg, Some(sink.stage(load)?), Some(&pieces), false);
         }
-        let Some(shelf) = Shelf::open(self.flow, leg.planned, !traits.irrevocable)? else {
+        let Some(shelf) = Shelf::open(self.flow, leg.planned, !traits.irrevocable && !self.flow.mode.is_keyed())?
+        else {
             let keeps_order = (traits.keeps_order || self.flow.changes) && leg.source.is_ordered();
             return self.transfer(&mut leg, Some(sink.stage(load)?), None, keeps_order);
         };
@@ -119,7 +125,10 @@ impl Attempt<'_> {
         // A new table of the source's own types refuses nothing.
         let may_pass_through =
             (rejects.is_none() || planned.creates) && settled.written.len() == settled.table.columns.len();
-        let has_firm_key = planned.key.iter().all(|&position| !settled.table.columns[position].nullable);
+        let has_firm_key = planned
+            .key
+            .iter()
+            .all(|&position| settled.table.columns.get(position).is_some_and(|column| !column.nullable));
         let format =
             stage.as_ref().and_then(|stage| stage.native_format()).filter(|_| may_pass_through && has_firm_key);
         let native = format.is_some_and(|format| leg.source.accept_native(&format));

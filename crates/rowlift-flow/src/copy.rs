@@ -183,7 +183,6 @@ impl Flow {
                 mode != Mode::History && (track.len() + overwrite.len() > 0 || valid_from.is_some()),
                 "--track, --overwrite and --valid-from need --mode history",
             ),
-            (mode.is_keyed() && self.target.connection().is_none(), "this mode needs a database as the target"),
         ];
         match misplaced.into_iter().find(|(is_so, _)| *is_so) {
             Some((_, message)) => Err(Error::new(message).fix("add the mode, or leave the flag out")),
@@ -282,6 +281,9 @@ impl Flow {
 
     pub(crate) fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
         match &self.target {
+            Endpoint::Files(location) if self.mode.is_keyed() => {
+                crate::keyed_files::open_sink(self, location, sources.many)
+            }
             Endpoint::Files(location) => {
                 rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())
             }

@@ -5,6 +5,7 @@ mod copy;
 mod diff;
 mod endpoint;
 mod inspect;
+mod keyed_files;
 mod keys;
 mod matching;
 

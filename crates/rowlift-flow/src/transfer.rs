@@ -174,7 +174,7 @@ impl Transfer<'_> {
                 .fix("check the source"));
         }
         let mut misfits = std::mem::take(&mut batch.misfits);
-        for channel in self.key.iter().map(|&channel| &self.channels[channel]) {
+        for channel in self.key.iter().filter_map(|&channel| self.channels.get(channel)) {
             let cells = &batch.columns[channel.position];
             let nulls = (0..batch.rows).filter(|_| cells.null_count() > 0).filter(|&row| cells.is_null(row));
             misfits.extend(nulls.map(|row| Misfit::cell(row, channel.position, b"", Unfit::NullKey)));

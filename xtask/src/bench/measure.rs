@@ -21,13 +21,17 @@ pub struct Usage {
 }
 
 pub fn measure(command: &mut Command) -> Result<Usage> {
+    measure_ending_with(command, 0)
+}
+
+pub fn measure_ending_with(command: &mut Command, expected_status: i32) -> Result<Usage> {
     let mut log = tempfile::tempfile()?;
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
     let started = Instant::now();
     let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     let (status, resources) = wait(child.id())?;
     let wall = started.elapsed().as_secs_f64();
-    if !status.success() {
+    if status.code() != Some(expected_status) {
         let mut said = Vec::new();
         log.rewind()?;
         log.read_to_end(&mut said)?;

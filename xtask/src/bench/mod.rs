@@ -2,6 +2,7 @@
 
 mod arena;
 mod checksum;
+pub mod diff;
 mod distance;
 mod isolation;
 mod job;

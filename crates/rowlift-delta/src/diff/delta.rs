@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, StringArray, UInt32Array, new_null_array};
-use arrow_select::take::take_arrays;
+use arrow_array::{ArrayRef, StringArray, new_null_array};
 use rowlift_core::{Batch, Column, Delivery, Error, Places, Result, Source, Table, TableName, Type, Wishes, names};
 
 use super::{Change, Difference, NEW, OLD};
@@ -55,13 +54,12 @@ impl Difference<'_> {
         let (again, gathered) = (self.again(side), ByChunk::new());
         let work = |sequence, chunk: Marked| {
             if !chunk.marks.is_empty() {
-                let rows = UInt32Array::from_iter_values(chunk.marks.iter().map(|mark| mark.position.row() as u32));
                 let changes = chunk.marks.iter().map(|mark| Change::ALL[mark.action as usize].name());
                 let mut columns: Vec<ArrayRef> = vec![Arc::new(StringArray::from_iter_values(changes))];
-                let batch = chunk.decode()?;
-                columns.extend(take_arrays(&batch.columns, &rows, None)?);
+                let batch = chunk.decode_marked()?;
+                columns.extend(batch.columns);
                 let places = Places::unordered(batch.places.origin().into());
-                gathered.put(sequence, spool.keep(&Batch::new(columns, rows.len(), places))?);
+                gathered.put(sequence, spool.keep(&Batch::new(columns, batch.rows, places))?);
             }
             Ok(())
         };

@@ -197,6 +197,7 @@ impl Difference<'_> {
         let side = usize::from(later.is_new());
         let rows = self.again(side).fetch(&[later, first])?;
         let key: Vec<usize> = self.columns.key[side].iter().map(|(position, _)| *position).collect();
-        Ok(passes::duplicate_key(&self.columns.tables[side], &key, &rows[0], &rows[1]).at(rows[0].places.describe(0)))
+        let error = passes::duplicate_key(&self.columns.tables[side], &key, &rows[0], &rows[1].places.describe(0));
+        Ok(error.at(rows[0].places.describe(0)))
     }
 }

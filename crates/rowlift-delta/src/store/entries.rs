@@ -67,11 +67,13 @@ impl<const N: usize> Entries<N> {
         collect: impl Fn(T) -> Result<()> + Sync,
     ) -> Result<()> {
         let most = (self.budget.memory / 8 / self.budget.jobs / size_of::<[u64; N]>()).max(1024);
+        // Buckets that are too large are read several times, for a share of their keys each time. All have about as
+        // many keys, so what one has beyond the median are repeats, which no sharing would divide.
+        let mut lengths: Vec<usize> = (0..self.buckets.count()).map(|bucket| self.buckets.len_of(bucket)).collect();
+        let shares = lengths.select_nth_unstable(self.buckets.count() / 2).1.div_ceil(most).max(1);
         let work = |feed: &mut Feed<usize>| {
             let (mut loaded, mut sorted) = (Vec::new(), Vec::new());
             while let Some((_, bucket)) = feed.take()? {
-                // A bucket that is too large is read several times, for a share of its keys each time.
-                let shares = self.buckets.len_of(bucket).div_ceil(most);
                 for share in 0..shares {
                     let mut crowded = 2 * most;
                     loaded.clear();

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
-use rowlift_core::{Batch, Chunk, Chunks, Error, Part, Places, Result, Source, Table, Wishes};
+use rowlift_core::{Batch, Chunk, Chunks, Error, Op, Part, Places, Result, Source, Table, Wishes};
 
 use super::overflow::Overflow;
 
 #[derive(Clone)]
 pub struct Spool(Arc<Overflow>);
 
-/// One batch's cells and places.
+/// One batch.
 pub struct Kept {
     pub rows: usize,
     pub bytes: usize,
-    places: Places,
+    pub places: Places,
+    ops: Vec<Op>,
     cells: Cells,
 }
 
@@ -42,7 +43,7 @@ impl Spool {
             writer.write(&rows)?;
             Cells::Written(self.clone(), self.0.write(&writer.into_inner()?)?)
         };
-        Ok(Kept { rows: batch.rows, bytes, places: batch.places.clone(), cells })
+        Ok(Kept { rows: batch.rows, bytes, places: batch.places.clone(), ops: batch.ops.clone(), cells })
     }
 }
 
@@ -55,7 +56,7 @@ impl Kept {
                 rows.ok_or_else(|| Error::new("a temporary file was cut short"))??.columns().to_vec()
             }
         };
-        Ok(Batch::new(columns, self.rows, self.places.clone()))
+        Ok(Batch { ops: self.ops.clone(), ..Batch::new(columns, self.rows, self.places.clone()) })
     }
 }
 

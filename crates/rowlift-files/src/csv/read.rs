@@ -112,6 +112,8 @@ impl CsvReading {
 impl Reading for CsvReading {
     type Layout = Layout;
 
+    const ROWS_END_LINES: bool = true;
+
     fn open(&self, input: &Input) -> Result<(Layout, Blocks)> {
         let is_sheet = input.kind.format == Format::Xlsx;
         let mut blocks = self.blocks(input)?;

@@ -28,6 +28,10 @@ impl CsvEncoding {
         }
     }
 
+    fn line_end(&self) -> &'static [u8] {
+        if self.has_crlf { b"\r\n" } else { b"\n" }
+    }
+
     /// With one column, a reader that detects the separator could take any of them for it.
     fn has_special(&self, text: &[u8], any_separator: bool) -> bool {
         let is_special = |byte: u8| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
@@ -65,7 +69,9 @@ impl RowEncoding for CsvEncoding {
             }
             out.push(self.delimiter);
         }
-        out.last_mut().into_iter().for_each(|last| *last = b'\n');
+        if out.pop().is_some() {
+            out.extend(self.line_end());
+        }
         out
     }
 
@@ -79,11 +85,11 @@ impl RowEncoding for CsvEncoding {
 
     fn header_for_empty_rows(&self) -> Option<Vec<u8>> {
         let header = self.header();
-        let line = header.strip_suffix(b"\n")?;
+        let line = header.strip_suffix(self.line_end())?;
         if null_rows::is_marked(line, self.delimiter) {
             return Some(header);
         }
-        Some([&null_rows::toggled(line, self.delimiter)?[..], b"\n"].concat())
+        Some([&null_rows::toggled(line, self.delimiter)?[..], self.line_end()].concat())
     }
 
     fn expects_empty_rows(&self) -> bool {

@@ -20,6 +20,22 @@ pub struct Block {
     pub weight: u64,
 }
 
+impl Block {
+    /// Cuts the text down to the `wanted` lines, which rise, provided that it has exactly `lines`, all ended alike.
+    pub fn keep_lines(&mut self, line_end: u8, lines: usize, wanted: &[usize]) -> bool {
+        let unended = (self.text.last() != Some(&line_end)).then_some(self.text.len());
+        let ends = memchr::memchr_iter(line_end, &self.text).map(|end| end + 1).chain(unended);
+        let bounds: Vec<usize> = std::iter::once(0).chain(ends).collect();
+        let other_end = if line_end == b'\n' { b'\r' } else { b'\n' };
+        let is_alone = |at: usize| other_end == b'\n' || self.text.get(at + 1) != Some(&b'\n');
+        if bounds.len() != lines + 1 || memchr::memchr_iter(other_end, &self.text).any(is_alone) {
+            return false;
+        }
+        self.text = wanted.iter().map(|&line| &self.text[bounds[line]..bounds[line + 1]]).collect::<Vec<_>>().concat();
+        true
+    }
+}
+
 /// Knows where a format's rows end.
 pub trait Boundaries {
     /// The end of the last whole row in `text`, which starts at a row.

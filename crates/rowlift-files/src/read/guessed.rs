@@ -26,6 +26,9 @@ pub trait Reading: Send + Sync {
     /// What the start of one file tells about all of it.
     type Layout: Boundaries + Send + Sync;
 
+    /// No line holds two rows.
+    const ROWS_END_LINES: bool = false;
+
     /// Reads past what precedes the rows.
     fn open(&self, input: &Input) -> Result<(Self::Layout, Blocks)>;
 
@@ -378,6 +381,10 @@ struct TextChunk<'s, R: Reading> {
 impl<R: Reading> Chunk for TextChunk<'_, R> {
     fn weight(&self) -> u64 {
         self.block.weight
+    }
+
+    fn narrow(&mut self, rows: usize, wanted: &[usize]) -> bool {
+        R::ROWS_END_LINES && self.block.keep_lines(self.layout.line_end(), rows, wanted)
     }
 
     fn decode(self: Box<Self>) -> Result<Batch> {

@@ -9,7 +9,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rowlift_core::{At, Column, Delivery, Error, Mode, Receipt, Result, Source, Type, Wishes, WriteOptions, names};
+use rowlift_core::{
+    At, Column, Delivery, Error, Mode, ReadOptions, Receipt, Result, Source, Type, Wishes, WriteOptions, names,
+};
 
 use super::draft::Draft;
 use super::encoder::Output;
@@ -68,14 +70,15 @@ impl Folder {
     fn take_over(&mut self, manifest: Manifest) -> Result<()> {
         let theirs: Vec<String> = manifest.partitions.iter().map(|column| names::loose(&column.name)).collect();
         let ours: Vec<String> = self.options.partition_by.iter().map(|name| names::loose(name)).collect();
-        if self.write.mode == Mode::Append && (manifest.format != self.kind.to_string() || theirs != ours) {
+        let keeps_rows = self.write.mode == Mode::Append || self.write.mode.is_keyed();
+        if keeps_rows && (manifest.format != self.kind.to_string() || theirs != ours) {
             let split = if theirs.is_empty() {
                 "no --partition-by".into()
             } else {
                 format!("--partition-by {}", theirs.join(","))
             };
             return Err(Error::new(format!("{} is laid out otherwise", self.label()))
-                .fix(format!("append with --to {} and {split}, or use --mode replace", manifest.format)));
+                .fix(format!("write with --to {} and {split}, or use --mode replace", manifest.format)));
         }
         self.before = manifest.files;
         if self.write.mode == Mode::Append {
@@ -95,6 +98,10 @@ impl Folder {
     }
 
     fn as_source(&self) -> Result<Box<dyn Source>> {
+        self.read_with(&LOOK)
+    }
+
+    fn read_with(&self, read: &ReadOptions) -> Result<Box<dyn Source>> {
         let listed = self.path.join(manifest::NAME).exists();
         let paths = if listed {
             vec![self.path.clone()]
@@ -102,7 +109,7 @@ impl Folder {
             self.before.iter().map(|entry| self.path.join(&entry.path)).collect()
         };
         let locations: Vec<_> = paths.into_iter().map(|path| Location { path, sheet: None }).collect();
-        open_source(&locations, &self.options, &LOOK)
+        open_source(&locations, &self.options, read)
     }
 
     fn holds_rows(&self) -> bool {
@@ -157,6 +164,11 @@ impl Target for Folder {
             })),
             _ => Ok(None),
         }
+    }
+
+    fn contents(&self, read: &ReadOptions) -> Result<Option<Box<dyn Source>>> {
+        let surveyed = |mut source: Box<dyn Source>| source.survey().map(|()| source);
+        (!self.before.is_empty()).then(|| surveyed(self.read_with(read)?)).transpose()
     }
 
     fn prepare(&mut self, columns: &[Column]) -> Result<()> {

@@ -13,8 +13,8 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use rowlift_core::{
-    Column, Delivery, Error, Load, Plan, PlannedLoad, Receipt, Result, Sink, SinkTraits, Stage, Table, TableName, Type,
-    WriteOptions, names,
+    Column, Delivery, Error, Load, Plan, PlannedLoad, ReadOptions, Receipt, Result, Sink, SinkTraits, Source, Stage,
+    Table, TableName, Type, WriteOptions, names,
 };
 
 use self::encoder::{Encoder, Output};
@@ -38,6 +38,11 @@ trait Target: Send + Sync {
 
     /// What the target already holds, if the new rows must fit it.
     fn existing(&mut self) -> Result<Option<Existing>>;
+
+    /// See [`Rewritable::contents`].
+    fn contents(&self, _read: &ReadOptions) -> Result<Option<Box<dyn Source>>> {
+        Ok(None)
+    }
 
     /// Refuses columns that the target cannot take, and prepares for the others.
     fn prepare(&mut self, columns: &[Column]) -> Result<()>;
@@ -65,7 +70,7 @@ struct Existing {
     has_crlf: bool,
     keeps_empty_rows: bool,
     /// Rows that the new file must repeat, since the format cannot be extended.
-    rows: Option<Box<dyn rowlift_core::Source>>,
+    rows: Option<Box<dyn Source>>,
 }
 
 impl Existing {
@@ -76,6 +81,32 @@ impl Existing {
     }
 }
 
+/// A sink that writes its targets anew, for a caller that makes the new rows from the old ones.
+pub trait Rewritable: Sink {
+    /// The rows of a target that [`Sink::existing`] has claimed, if it has any columns. Their types are certain.
+    fn contents(&self, load: usize, read: &ReadOptions) -> Result<Option<Box<dyn Source>>>;
+
+    /// Takes a target out of what [`Sink::publish`] replaces.
+    fn leave_untouched(&mut self, load: usize);
+}
+
+/// For the modes that go by key. Whether a target may be emptied is left to the caller.
+pub fn open_rewritable(
+    location: &Location,
+    many: bool,
+    options: &FileOptions,
+    write: &WriteOptions,
+) -> Result<Box<dyn Rewritable>> {
+    let sink = open(location, many, options, &WriteOptions { allow_empty: true, ..write.clone() })?;
+    if sink.is_stream || sink.kind.format == Format::Table {
+        return Err(Error::new(
+            "this mode compares with the target's rows, and a stream or a drawn table cannot be read",
+        )
+        .fix("give a file or a database as the target; rowlift diff prints what differs"));
+    }
+    Ok(Box::new(sink))
+}
+
 /// With `many`, each table gets the file that a `*` in the path stands for, or a folder within the folder.
 pub fn open_sink(
     location: &Location,
@@ -83,6 +114,10 @@ pub fn open_sink(
     options: &FileOptions,
     write: &WriteOptions,
 ) -> Result<Box<dyn Sink>> {
+    Ok(Box::new(open(location, many, options, write)?))
+}
+
+fn open(location: &Location, many: bool, options: &FileOptions, write: &WriteOptions) -> Result<FileSink> {
     let path = &location.path;
     let stem_is_pattern = path.to_string_lossy().contains('*');
     let is_split = !options.partition_by.is_empty() || options.max_file_size.is_some();
@@ -122,7 +157,7 @@ pub fn open_sink(
     // What a target already holds stays, whatever it looks like.
     let options = FileOptions { units_row: Some(Verdict::Keep), totals_row: Some(Verdict::Keep), ..options.clone() };
     let (location, write) = (location.clone(), write.clone());
-    Ok(Box::new(FileSink { location, many, is_stream, kind, options, write, outlets: Vec::new() }))
+    Ok(FileSink { location, many, is_stream, kind, options, write, outlets: Vec::new() })
 }
 
 /// Ends a failed command's output with something that no reader takes for the end of good data.
@@ -148,6 +183,7 @@ struct Outlet {
     existing: Option<Existing>,
     /// The columns of each batch.
     columns: Vec<Column>,
+    is_untouched: bool,
 }
 
 impl FileSink {
@@ -179,7 +215,7 @@ impl FileSink {
         };
         let existing = target.existing()?;
         let table = existing.as_ref().and_then(|existing| existing.table.clone());
-        self.outlets.push(Outlet { target, existing, columns: Vec::new() });
+        self.outlets.push(Outlet { target, existing, columns: Vec::new(), is_untouched: false });
         Ok(table)
     }
 
@@ -192,6 +228,16 @@ impl FileSink {
         let stage = FileStage::new(encoder, &*outlet.target, routing, &self.write, self.options.max_file_size);
         let earlier = outlet.existing.as_ref().and_then(|existing| existing.rows.as_deref());
         Ok(Box::new(stage.after_rows_of(earlier)?))
+    }
+}
+
+impl Rewritable for FileSink {
+    fn contents(&self, load: usize, read: &ReadOptions) -> Result<Option<Box<dyn Source>>> {
+        Ok(self.outlets[load].target.contents(read)?.filter(|source| !source.table().columns.is_empty()))
+    }
+
+    fn leave_untouched(&mut self, load: usize) {
+        self.outlets[load].is_untouched = true;
     }
 }
 
@@ -286,10 +332,12 @@ impl Sink for FileSink {
     }
 
     fn publish(&mut self, receipts: Vec<Receipt>) -> Result<()> {
-        for (outlet, receipt) in self.outlets.iter_mut().zip(&receipts) {
+        let mut written: Vec<_> = self.outlets.iter_mut().zip(receipts).collect();
+        written.retain(|(outlet, _)| !outlet.is_untouched);
+        for (outlet, receipt) in &mut written {
             outlet.target.seal(receipt)?;
         }
         rowlift_core::interrupt::check()?;
-        self.outlets.iter_mut().zip(receipts).try_for_each(|(outlet, receipt)| outlet.target.publish(receipt))
+        written.into_iter().try_for_each(|(outlet, receipt)| outlet.target.publish(receipt))
     }
 }

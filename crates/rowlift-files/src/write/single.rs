@@ -68,6 +68,8 @@ pub struct SingleFile {
     extends: bool,
 }
 
+const COPY_FIRST: &str = "copy the file to a new one first, and write to that";
+
 pub const LOOK: ReadOptions = ReadOptions { jobs: 1, chunk_bytes: 1 << 20, limit: None, keep_raw: false };
 
 /// Reads a source for as long as `wants_more` says so of each batch, and tells whether it reached the end.
@@ -135,18 +137,21 @@ impl SingleFile {
         if !self.kind.format.is_delimited() {
             return Ok(Existing::default());
         }
+        Ok(Existing { table: Existing::with_names(source.table()).table, ..self.dialect()? })
+    }
+
+    fn dialect(&self) -> Result<Existing> {
         let head = CsvReading::new(&self.options, &LOOK).open(&self.as_input()?)?.0.head;
         Ok(Existing {
             delimiter: Some(head.dialect.delimiter),
             has_crlf: head.has_crlf,
             keeps_empty_rows: head.keeps_empty_rows,
-            ..Existing::with_names(source.table())
+            ..Existing::default()
         })
     }
 
     /// New rows must not change what the old ones mean, nor be misread by their conventions.
-    fn guard_extending(&self, source: &mut dyn Source) -> Result<()> {
-        const FIX: &str = "copy the file to a new one first, and append to that";
+    fn guard_conventions(&self, source: &mut dyn Source) -> Result<()> {
         source.survey()?;
         let mut start = Vec::new();
         self.as_input()?.bytes(Default::default())?.take(2).read_to_end(&mut start)?;
@@ -154,10 +159,17 @@ impl SingleFile {
         let odd =
             source.details().into_iter().find(|(label, _)| *label == ODD_LAYOUT && self.kind.format != Format::Json);
         if let Some(oddity) = wide.or(odd.map(|(_, oddity)| oddity)) {
-            return Err(Error::new(format!("{} is written with {oddity}", self.label())).fix(FIX));
+            return Err(Error::new(format!("{} is written with {oddity}", self.label())).fix(COPY_FIRST));
         }
+        Ok(())
+    }
+
+    fn guard_extending(&self, source: &mut dyn Source) -> Result<()> {
+        self.guard_conventions(source)?;
         let check = |batch: Batch| match batch.misfits.first() {
-            Some(misfit) => Err(Error::new(misfit.cause.reason("text")).at(batch.places.describe(misfit.row)).fix(FIX)),
+            Some(misfit) => {
+                Err(Error::new(misfit.cause.reason("text")).at(batch.places.describe(misfit.row)).fix(COPY_FIRST))
+            }
             None => Ok(true),
         };
         read_while(source, check).map(drop)
@@ -217,8 +229,21 @@ impl Target for SingleFile {
 
             Mode::Append if self.as_source()?.table().columns.is_empty() => Ok(None),
             Mode::Append => self.appendable().map(Some),
+            mode if mode.is_keyed() && self.kind.format.is_delimited() => self.dialect().map(Some),
             _ => Ok(None),
         }
+    }
+
+    fn contents(&self, read: &ReadOptions) -> Result<Option<Box<dyn Source>>> {
+        if !self.has_content() {
+            return Ok(None);
+        }
+        let mut source = open_source(std::slice::from_ref(&self.location), &self.options, read)?;
+        self.guard_conventions(&mut *source)?;
+        if source.table().skipped.iter().any(|what| what.starts_with("the title")) {
+            return Err(Error::new(format!("writing {} anew would lose its title", self.label())).fix(COPY_FIRST));
+        }
+        Ok(Some(source))
     }
 
     fn prepare(&mut self, columns: &[Column]) -> Result<()> {

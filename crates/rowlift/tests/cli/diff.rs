@@ -14,7 +14,7 @@ impl Desk {
 
     /// Inserted, updated, deleted and unchanged rows. The exit status must agree.
     #[track_caller]
-    fn differences(&self, arguments: &[&str]) -> [u64; 4] {
+    pub fn differences(&self, arguments: &[&str]) -> [u64; 4] {
         let ran = self.diff(&[arguments, &["--json"]].concat());
         assert_ne!(ran.status, Some(2), "{arguments:?}: {}", ran.stderr);
         let counts = counts(&serde_json::from_slice(&ran.stdout).unwrap());
@@ -182,6 +182,16 @@ fn cells_keep_their_spelling_and_a_typed_delta_holds_the_deleted_ones() {
     assert_eq!(desk.text("d.csv"), "_op,id,v\nupdate,1,2\ninsert,3,1e3\ndelete,2,0.25\n");
     desk.differences(&["a.csv", "c.csv", "--key", "id", "--out", "d.parquet"]);
     assert_eq!(desk.look(&["d.parquet"])[1..], ["update|1|2.00", "delete|2|0.25"]);
+}
+
+#[test]
+fn the_right_rows_are_fetched_where_lines_and_rows_are_not_the_same() {
+    let desk = Desk::new();
+    for rows in ["1,a\r\n2,b\r\n3,c", "1,a\r2,b\r3,c\r", "1,a\r2,b\n\n3,c\n", "\n1,\"a\"\nid,v\n2,b\n3,c\n"] {
+        desk.put("a.csv", "id,v\n1,a\n3,c\n").put("b.csv", format!("id,v\n{rows}"));
+        desk.differences(&["a.csv", "b.csv", "--key", "id", "--out", "d.csv"]);
+        assert_eq!(desk.text("d.csv"), "_op,id,v\ninsert,2,b\n", "{rows:?}");
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn assert_current(page: &str, expected: &str) {
 #[test]
 fn every_console_example_prints_what_its_page_shows() {
     let mut commands = 0;
-    for page in ["README.md", "docs/copying.md", "docs/files.md"] {
+    for page in ["README.md", "docs/copying.md", "docs/diff.md", "docs/files.md"] {
         let (desk, text) = (Desk::new(), std::fs::read_to_string(repository().join(page)).unwrap());
         desk.put("examples/orders.csv", std::fs::read(repository().join("examples/orders.csv")).unwrap());
         for block in text.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {

@@ -8,6 +8,7 @@ mod docs;
 mod folders;
 mod hana;
 mod harness;
+mod keyed_files;
 mod messy_files;
 mod pipe_tools;
 mod real_data;
