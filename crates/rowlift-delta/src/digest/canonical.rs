@@ -1,22 +1,41 @@
 //! One sequence of bytes for all the spellings of a value.
 
-use rowlift_core::values::number::{Number, non_finite};
+use rowlift_core::values::number::{Number, non_finite, quick_decimal};
 
 /// Deeper JSON is compared by its text.
 const MAX_DEPTH: usize = 256;
 
+/// A boolean, or a number of at most 18 significant digits: those digits, and the power of ten of the last.
+#[inline]
+pub fn short_number(text: &[u8]) -> Option<(i64, i64)> {
+    let (negative, mut digits, mut power) = match (quick_decimal(text), text) {
+        (Some((negative, digits, scale)), _) => (negative, digits as i64, -(scale as i64)),
+        (None, b"true" | b"false") => (false, i64::from(text == b"true"), 0),
+        (None, _) => {
+            let number = Number::scan(text)?;
+            let (digits, ..=18, power) = number.significant() else { return None };
+            (number.negative, digits.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')), power)
+        }
+    };
+    if digits == 0 {
+        return Some((0, 0));
+    }
+    while digits % 10 == 0 {
+        (digits, power) = (digits / 10, power + 1);
+    }
+    Some((if negative { -digits } else { digits }, power))
+}
+
 pub fn number(text: &[u8], out: &mut Vec<u8>) {
-    match (Number::scan(text), text) {
-        (Some(number), _) => {
+    match Number::scan(text) {
+        Some(number) => {
             let (digits, count, power) = number.significant();
             out.push(if number.negative && count > 0 { b'-' } else { b'+' });
             out.extend(digits);
             out.push(b'e');
             out.extend(power.to_le_bytes());
         }
-        (None, b"true") => number(b"1", out),
-        (None, b"false") => number(b"0", out),
-        (None, _) => match non_finite(text) {
+        None => match non_finite(text) {
             Some(value) => out.extend(format!("{value};").bytes()),
             None => out.extend(text),
         },

@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 use rowlift_core::values::time::{Notation, SECONDS_PER_DAY};
-use rowlift_core::values::{Builder, Cells, Conventions, Guess, Speller, Texts, Values, is_null_word};
+use rowlift_core::values::{Builder, CellRule, Cells, Conventions, Guess, Speller, Texts, Values, is_null_word};
 use rowlift_core::{Result, Type};
 
 use super::{Seeds, canonical};
@@ -30,6 +30,7 @@ enum View {
 enum Kind {
     Text,
     Number,
+    ShortNumber,
     Moment,
     Span,
     Json,
@@ -88,7 +89,7 @@ impl Lens {
                 let (mut values, mut words) = (Canonical::new(&typed, of), Canonical::new(&texts, &Type::Text));
                 let cells = texts_of(&texts);
                 for (row, digest) in digests.iter_mut().enumerate() {
-                    if typed.is_valid(row) {
+                    if !values.speller.cells.is_null(row) {
                         values.absorb(row, seeds, digest);
                     } else if *has_null_words && is_null_word(cells.get(row)) {
                         seeds.add_null(digest);
@@ -136,7 +137,9 @@ pub fn unquoted(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
 
 /// NULL stands for each cell that is no such value.
 fn read_where_possible(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
-    let (texts, mut builder, conventions) = (texts_of(array), Builder::new(ty, array.len()), Conventions::plain());
+    let (texts, rule, conventions) = (texts_of(array), CellRule::fixed(ty.clone()), Conventions::plain());
+    let (mut reader, cells) = (rule.reader(array.len()), Cells::of(array));
+    let has_value = |row: usize| !cells.is_null(row);
     let may_be_value = |text: &[u8]| match ty {
         // A code such as `00417` is not the number that it could be read as.
         Type::Numeric => {
@@ -147,12 +150,20 @@ fn read_where_possible(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
         Type::Json => matches!(text.trim_ascii_start(), [b'[' | b'{', ..]),
         _ => true,
     };
-    for row in 0..array.len() {
-        if array.is_null(row) || !may_be_value(texts.get(row)) || builder.push_text(texts.get(row)).is_err() {
-            builder.push_null();
+    loop {
+        // A NULL's slot may hold any bytes, so a run of usual cells ends before one that is not empty.
+        let span = |row: usize| (texts.offsets[row] as usize, texts.offsets[row + 1] as usize);
+        let rest = (reader.builder.rows()..array.len()).take_while(|&row| has_value(row) || texts.get(row).is_empty());
+        if matches!(ty, Type::Numeric | Type::Instant(_)) {
+            reader.push_usual(texts.data, rest.map(span));
+        }
+        let row = reader.builder.rows();
+        if row == array.len() {
+            return reader.finish();
+        } else if !has_value(row) || !may_be_value(texts.get(row)) || reader.push(texts.get(row)).is_err() {
+            reader.builder.push_null();
         }
     }
-    builder.finish()
 }
 
 fn absorb_stored<const L: usize>(array: &ArrayRef, seeds: &Seeds<L>, digests: &mut [[u64; L]]) {
@@ -224,10 +235,19 @@ impl<'a> Canonical<'a> {
         };
         match (self.kind, speller.cells.values) {
             _ if speller.cells.is_null(row) => return seeds.add_null(digest),
-            (Kind::Number, _) => {
-                text.clear();
-                speller.write(row, text);
-                canonical::number(text, bytes);
+            (Kind::Number, values) => {
+                let spelled = if let Values::Bytes(texts) = values {
+                    texts.get(row)
+                } else {
+                    text.clear();
+                    speller.write(row, text);
+                    text
+                };
+                if let Some((digits, power)) = canonical::short_number(spelled) {
+                    seeds.add_word(digest, (power as u64) << 8 | Kind::ShortNumber as u64);
+                    return seeds.add_word(digest, digits as u64);
+                }
+                canonical::number(spelled, bytes);
             }
             (_, Values::Int32(days)) => {
                 let infinite = matches!(days[row], i32::MIN | i32::MAX);

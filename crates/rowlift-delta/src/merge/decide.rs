@@ -149,3 +149,36 @@ impl Rules {
         findings.too_early = earliest(findings.too_early, is_too_early.then(|| Position::of(row)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Inserts, updates and deletes for a key with this old value, if any, and these changes.
+    fn effect(mode: Mode, old: Option<u64>, changes: &[(Kind, u64)]) -> [u64; 3] {
+        let entry = |is_new, row, (kind, value): (Kind, u64)| {
+            [0, 0, Position::new(is_new, 0, row).0, value, 0, 0, NO_TIME as u64, kind as u64]
+        };
+        let old = Vec::from_iter(old.map(|value| entry(false, 0, (Kind::Current, value))));
+        let new: Vec<Entry> = changes.iter().enumerate().map(|(row, change)| entry(true, row, *change)).collect();
+        let rules = Rules { mode, changes: true, deletes_absent: false, has_scope: false, has_times: false, now: 1 };
+        let mut findings = Findings::default();
+        rules.decide(&old, &new, &mut findings);
+        assert_eq!(findings.refused, 0);
+        [findings.changes.inserted, findings.changes.updated, findings.changes.deleted]
+    }
+
+    #[test]
+    fn the_last_change_of_a_key_counts() {
+        use Kind::{Delete, Keep, Put};
+        for mode in [Mode::Upsert, Mode::History] {
+            assert_eq!(effect(mode, Some(1), &[(Put, 2), (Delete, 0)]), [0, 0, 1]);
+            assert_eq!(effect(mode, Some(1), &[(Delete, 0), (Put, 2), (Keep, 0)]), [0, 1, 0]);
+            assert_eq!(effect(mode, Some(1), &[(Put, 2), (Put, 1)]), [0, 0, 0]);
+            assert_eq!(effect(mode, None, &[(Put, 2), (Delete, 0)]), [0, 0, 0]);
+            assert_eq!(effect(mode, None, &[(Delete, 0), (Put, 2)]), [1, 0, 0]);
+            assert_eq!(effect(mode, Some(1), &[]), [0, 0, 0]);
+        }
+        assert_eq!(effect(Mode::New, Some(1), &[(Delete, 0)]), [0, 0, 0]);
+    }
+}
