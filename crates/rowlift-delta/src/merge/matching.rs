@@ -11,6 +11,7 @@ use rowlift_core::{At, Batch, Changes, Column, Error, Fault, Misfit, Op, Receipt
 use super::decide::{Action, Entry, Findings, Kind, NO_TIME, Rules, earliest};
 use super::layout::Role;
 use super::{Job, MergeOptions, Old};
+use crate::Budget;
 use crate::digest::{Seeds, unquoted};
 use crate::passes::{self, Again};
 use crate::retype::retype;
@@ -99,7 +100,9 @@ impl Job {
         refused: &mut dyn FnMut(Refusal) -> Result<()>,
     ) -> Result<Matched> {
         let seeds = (Seeds::random(), Seeds::random());
-        let digester = Digester { job: self, entries: Entries::new(*budget), seeds, latest: NO_TIME.into() };
+        // The spools and the file's writer need their share.
+        let entries = Entries::new(Budget { memory: budget.memory / 3 * 2, ..*budget });
+        let digester = Digester { job: self, entries, seeds, latest: NO_TIME.into() };
         let scan = |old: &Option<Old>, visit: &(dyn Fn(u64, &Batch) -> Result<()> + Sync)| match old {
             Some(old) => passes::scan(&*old.source, &old.table, budget.jobs, |chunk, batch, _| visit(chunk, batch)),
             None => Ok(Vec::new()),

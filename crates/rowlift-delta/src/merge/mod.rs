@@ -58,7 +58,7 @@ struct Job {
 
 impl MergingSink {
     pub fn new(files: Box<dyn Rewritable>, options: MergeOptions) -> Self {
-        let spool = Spool::new(options.budget.memory / 8);
+        let spool = Spool::new(options.budget.memory / 16);
         Self { files, options, spool, found: Vec::new(), jobs: Vec::new(), receipts: Vec::new() }
     }
 
