@@ -37,6 +37,8 @@ enum Chore {
     BenchFilter(bench::filter::Options),
     /// Time SQL flows, an upsert and the pipe tools beside their peers
     BenchFlows(bench::flows::Options),
+    /// Time a diff of two CSV files beside DuckDB and Polars
+    BenchDiff(bench::diff::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
         Chore::BenchLoads(options) => bench::loads::run(&options),
         Chore::BenchFilter(options) => bench::filter::run(&options),
         Chore::BenchFlows(options) => bench::flows::run(&options),
+        Chore::BenchDiff(options) => bench::diff::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

@@ -22,7 +22,7 @@ pub use read::documents::{DocumentBlock, Documents};
 pub use read::written::{Written, temporary_file};
 pub use read::{open_each, open_source};
 pub use table_display::{draw_table, printable};
-pub use write::{open_sink, spoil_stdout};
+pub use write::{Rewritable, open_rewritable, open_sink, spoil_stdout};
 pub use yaml::write_yaml_document;
 
 /// What a failed command writes last to a pipe. No format parses it, and the next Rowlift command knows it.

@@ -101,7 +101,8 @@ impl Attempt<'_> {
             let pieces = self.take_over(&leg, |is_current| sink.resume(load, is_current))?;
             return self.transfer(&mut leg, Some(sink.stage(load)?), Some(&pieces), false);
         }
-        let Some(shelf) = Shelf::open(self.flow, leg.planned, !traits.irrevocable)? else {
+        let Some(shelf) = Shelf::open(self.flow, leg.planned, !traits.irrevocable && !self.flow.mode.is_keyed())?
+        else {
             let keeps_order = (traits.keeps_order || self.flow.changes) && leg.source.is_ordered();
             return self.transfer(&mut leg, Some(sink.stage(load)?), None, keeps_order);
         };

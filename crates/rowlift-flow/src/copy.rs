@@ -145,7 +145,7 @@ impl Flow {
         jobs.max(4) * (64 << 20)
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.check_mode()?;
         let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
         if matches!(self.target, Endpoint::Database { .. }) && (is_split || self.target_files.kind.is_some()) {
@@ -210,7 +210,6 @@ impl Flow {
                 mode != Mode::History && (track.len() + overwrite.len() > 0 || valid_from.is_some()),
                 "--track, --overwrite and --valid-from need --mode history",
             ),
-            (mode.is_keyed() && self.target.connection().is_none(), "this mode needs a database as the target"),
         ];
         match misplaced.into_iter().find(|(is_so, _)| *is_so) {
             Some((_, message)) => Err(Error::new(message).fix("add the mode, or leave the flag out")),
@@ -321,8 +320,11 @@ impl Flow {
         }
     }
 
-    fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
+    pub(crate) fn open_sink(&self, sources: &Sources) -> Result<Box<dyn Sink>> {
         match &self.target {
+            Endpoint::Files(location) if self.mode.is_keyed() => {
+                crate::keyed_files::open_sink(self, location, sources.many)
+            }
             Endpoint::Files(location) => {
                 rowlift_files::open_sink(location, sources.many, &self.target_files, &self.write_options())
             }

@@ -4,8 +4,7 @@ use rowlift_core::values::{Cells, Unfit, Values};
 use rowlift_core::{
     Batch, Chunk, Chunks, Column, Error, Misfit, Mode, Op, Part, Result, Source, Table, Type, Wishes, mapped, names,
 };
-
-pub const OP_COLUMN: &str = "_op";
+use rowlift_delta::OP_COLUMN;
 
 pub struct Delta {
     source: Box<dyn Source>,

@@ -3,8 +3,10 @@
 mod attempt;
 mod copy;
 mod delta;
+mod diff;
 mod endpoint;
 mod inspect;
+mod keyed_files;
 mod keys;
 mod matching;
 
@@ -21,10 +23,12 @@ mod transformation;
 mod write;
 
 pub use copy::{Flow, copy};
+pub use diff::{Diff, DiffSummary, diff};
 pub use endpoint::Endpoint;
 pub use inspect::{Inspection, inspect};
 pub use keys::KeyFlags;
 pub use report::{Progress, Summary, TableSummary};
+pub use rowlift_delta::{Change, Sample, SampleRow};
 pub use scripts::Scripts;
 pub use sources::Reading;
 pub use tracking::{FlowStatus, Lookback, Tracking, reset, status};

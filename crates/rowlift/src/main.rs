@@ -1,5 +1,6 @@
 mod arguments;
 mod connections;
+mod diff;
 mod display;
 mod filter;
 mod flows;
@@ -26,8 +27,9 @@ fn main() -> ExitCode {
     // Standard output goes to another command, which must not take a failure for an empty input.
     let command = std::env::args_os().nth(1).unwrap_or_default();
     let is_pipe_tool = command == "query" || command == "filter";
-    let writes_rows_to_stdout =
-        is_pipe_tool || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"));
+    let writes_rows_to_stdout = is_pipe_tool
+        || (command == "copy" && std::env::args_os().skip(3).any(|word| word == "-"))
+        || (command == "diff" && diff::may_write_to_stdout(&std::env::args_os().collect::<Vec<_>>()));
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(mistake) => {
@@ -39,9 +41,12 @@ fn main() -> ExitCode {
     };
     let spoils_stdout = is_pipe_tool
         || matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
+    let spoils_stdout = spoils_stdout || matches!(&arguments.command, Command::Diff(diff) if diff.writes_to_stdout());
     prepare_process();
+    let status = std::sync::OnceLock::new();
     let outcome = std::panic::catch_unwind(|| match &arguments.command {
         Command::Copy(arguments) => copy(arguments),
+        Command::Diff(diff) => diff.run().map(|code| _ = status.set(code)),
         Command::Query(query) => query.run(),
         Command::Write(write) => write.run(),
         Command::Inspect(arguments) => inspect(arguments),
@@ -53,7 +58,7 @@ fn main() -> ExitCode {
     match outcome.unwrap_or_else(|_| {
         Err(Error::new("Rowlift crashed").fix("check whether the input is damaged, and please report this"))
     }) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => status.into_inner().unwrap_or(ExitCode::SUCCESS),
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {
             if spoils_stdout {

@@ -153,6 +153,15 @@ impl Dialect for Sqlite {
         column.next_id.is_some()
     }
 
+    fn in_utc(&self, time: String, given: &Type, wanted: &Type) -> String {
+        let midnight = if *given == Type::Date { " 00:00:00" } else { "" };
+        match (matches!(given, Type::Instant(_)), matches!(wanted, Type::Instant(_))) {
+            (false, true) => format!("({time} || '{midnight}+00:00')"),
+            (true, false) => format!("replace({time}, '+00:00', '')"),
+            _ => time,
+        }
+    }
+
     /// Times are text here, and other programs write them with a `T`, or with more or fewer zeros.
     fn respell_key(&self, column: &Column, scratch: &str, target: &str) -> Option<String> {
         let name = Some(self.quote(&column.name)).filter(|_| column.ty.has_date())?;

@@ -26,6 +26,9 @@ pub trait Reading: Send + Sync {
     /// What the start of one file tells about all of it.
     type Layout: Boundaries + Send + Sync;
 
+    /// No line holds two rows.
+    const ROWS_END_LINES: bool = false;
+
     /// Reads past what precedes the rows.
     fn open(&self, input: &Input) -> Result<(Self::Layout, Blocks)>;
 
@@ -308,7 +311,7 @@ impl<R: Reading> GuessedSource<R> {
         let Description { mut skipped, unnamed, .. } = self.reading.describe(&self.first);
         skipped.extend(self.inputs.skipped());
         let columns = self.settled.evidence.columns.iter().enumerate().map(|(index, seen)| column(index, seen));
-        Table { skipped, unnamed, ..Table::new(self.name.clone(), columns.collect()) }
+        Table { skipped, unnamed, guessed: true, ..Table::new(self.name.clone(), columns.collect()) }
     }
 }
 
@@ -395,6 +398,10 @@ struct TextChunk<'s, R: Reading> {
 impl<R: Reading> Chunk for TextChunk<'_, R> {
     fn weight(&self) -> u64 {
         self.block.weight
+    }
+
+    fn narrow(&mut self, rows: usize, wanted: &[usize]) -> bool {
+        R::ROWS_END_LINES && self.block.keep_lines(self.layout.line_end(), rows, wanted)
     }
 
     fn decode(self: Box<Self>) -> Result<Batch> {

@@ -3,7 +3,7 @@
 use rowlift_testkit::{Database, Engine};
 
 use crate::harness::Desk;
-use crate::keyed_model;
+use crate::{diff, keyed_model};
 
 struct Load {
     desk: Desk,
@@ -185,7 +185,47 @@ fn loaded_files_are_skipped(engine: Engine) {
     load.holds("id, n", &["1|1", "2|1", "3|1", "4|1"]);
 }
 
+fn applying_a_diff_leaves_no_difference(desk: &Desk, target: &str, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let key = ["--key", "depot,aisle"];
+    desk.put("new.csv", diff::csv(&diff::snapshot(&mut random, 300)));
+    desk.copy(&[&["new.csv", target, "--mode", "upsert"], &key[..]].concat()).succeeds();
+    for delta in ["d.csv", "d.parquet", "d.jsonl"] {
+        desk.put("new.csv", diff::csv(&diff::snapshot(&mut random, 300)));
+        let found = desk.differences(&[&[target, "new.csv", "--out", delta], &key[..]].concat());
+        let applied = diff::counts(&desk.summary(&[&[delta, target, "--changes"], &key[..]].concat()));
+        assert!(applied[..3] == found[..3] && found[2] > 0, "{target}, {delta}: {applied:?} for {found:?}");
+        assert_eq!(desk.differences(&[&[target, "new.csv"], &key[..]].concat())[..3], [0; 3], "{target}, {delta}");
+    }
+}
+
+fn a_diff_applies(engine: Engine) {
+    let load = Load::into(engine);
+    applying_a_diff_leaves_no_difference(&load.desk, &load.table, engine as u64);
+}
+
+#[test]
+fn diffs_cursors_and_new_files_go_to_files_too() {
+    for target in ["t.csv", "t.parquet", "t/"] {
+        applying_a_diff_leaves_no_difference(&Desk::new(), target, 7);
+        for flags in [&["--cursor", "id", "--lookback", "1", "--key", "id"][..], &["--skip-loaded"]] {
+            if target == "t.parquet" && flags.len() == 1 {
+                continue;
+            }
+            let desk = Desk::new();
+            let run = || desk.summary(&[&["in/*.csv", target], flags].concat());
+            desk.put("in/a.csv", "id,n\n1,1\n2,1\n3,1\n");
+            assert_eq!([&run()["inserted"], &run()["inserted"]], [3, 0]);
+            desk.put("in/b.csv", "id,n\n4,1\n");
+            let summary = run();
+            assert!(summary["inserted"] == 1 && summary["read"].as_u64() < Some(4), "{summary}");
+            assert_eq!(desk.copy(&[target, "-", "--to", "csv"]).succeeds(), "id,n\n1,1\n2,1\n3,1\n4,1\n");
+        }
+    }
+}
+
 on_every_engine!(
+    a_diff_applies,
     every_mode_agrees_with_the_model,
     a_repeated_or_missing_key_is_named,
     mirror_spares_rejected_keys_and_what_is_out_of_scope,

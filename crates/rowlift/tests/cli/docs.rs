@@ -53,9 +53,20 @@ fn the_command_reference_is_current() {
     assert_current(
         "commands.md",
         &(intro.to_string()
-            + &["copy", "query", "filter", "write", "inspect", "status", "reset", "connection", "connection add"]
-                .map(section)
-                .concat()),
+            + &[
+                "copy",
+                "diff",
+                "query",
+                "filter",
+                "write",
+                "inspect",
+                "status",
+                "reset",
+                "connection",
+                "connection add",
+            ]
+            .map(section)
+            .concat()),
     );
 }
 
