@@ -294,10 +294,9 @@ impl Flow {
             no_indexes: self.no_indexes,
             allow_empty: self.allow_empty,
             set_aside: self.rejects.is_some(),
-            target: stable_hash(&self.target.identity()),
+            target: stable_hash(self.target.identity()),
             flow: stable_hash(
-                &self
-                    .reading
+                self.reading
                     .sources
                     .iter()
                     .chain([&self.target])

@@ -76,7 +76,7 @@ impl Pieces {
             let splits = parts.len() < MANY_PARTS && version.as_ref().is_some_and(|version| version.repeats_chunks);
             let tag = version.map_or_else(|| format!("{:?}", std::time::SystemTime::now()), |version| version.tag);
             let range = part.range.as_ref().map(|range| format!("{}..{}", range.start, range.end)).unwrap_or_default();
-            Ok((format!("{:016x}/", stable_hash(&format!("{setting} {} {range} {tag} {splits}", part.object))), splits))
+            Ok((format!("{:016x}/", stable_hash(format!("{setting} {} {range} {tag} {splits}", part.object))), splits))
         };
         Ok(Self { stems: parts.iter().map(stem).collect::<Result<_>>()?, parts, done: Vec::new() })
     }

@@ -17,7 +17,7 @@ pub struct Database {
     name: String,
     /// Tells whether the server is still up: afterwards its port may be someone else's.
     server: Weak<Address>,
-    own_server: Option<Server>,
+    own_server: Option<Box<Server>>,
 }
 
 impl Database {
@@ -28,7 +28,7 @@ impl Database {
         if engine == Engine::Hana {
             let server = Server::start(engine, Settings::default());
             let mut database = server.database();
-            database.own_server = Some(server);
+            database.own_server = Some(server.into());
             return database;
         }
         Server::shared(engine).database()

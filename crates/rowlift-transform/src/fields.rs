@@ -17,17 +17,19 @@ pub struct Field {
 struct Fields {
     source: Box<dyn Source>,
     fields: Vec<Field>,
-    /// For each field, the source's column that holds it, and whether that is taken as it is.
-    places: Vec<Option<(usize, bool)>>,
+    places: Vec<Place>,
     table: Table,
 }
+
+/// The source's column that holds a field, and whether that is taken as it is.
+type Place = Option<(usize, bool)>;
 
 pub fn with_fields(source: Box<dyn Source>, fields: Vec<Field>) -> Box<dyn Source> {
     Box::new(Fields { source, fields, places: Vec::new(), table: Table::default() })
 }
 
 impl Fields {
-    fn locate(&self, own: &Table) -> Vec<Option<(usize, bool)>> {
+    fn locate(&self, own: &Table) -> Vec<Place> {
         let tops: Vec<&String> = self.fields.iter().map(|field| &field.path[0]).collect();
         let place = |field: &Field| {
             let position = rowlift_core::names::pair(&field.path[..1], &own.column_names())[0]?;
@@ -41,7 +43,7 @@ impl Fields {
     }
 
     fn result_of(&self, own: Table, wishes: &Wishes) -> Table {
-        let column = |(index, (field, place)): (usize, (&Field, Option<(usize, bool)>))| match place {
+        let column = |(index, (field, place)): (usize, (&Field, Place))| match place {
             Some((position, true)) => Column::new(&field.name, own.columns[position].ty.clone()),
             _ if wishes.column(index).map_or(wishes.delivery == Delivery::Json, |wish| wish.ty == Type::Json) => {
                 Column::new(&field.name, Type::Json)
@@ -58,7 +60,7 @@ impl Fields {
     }
 
     fn pick(&self, mut batch: Batch) -> Result<Batch> {
-        let column = |((field, place), column): ((&Field, &Option<(usize, bool)>), &Column)| match *place {
+        let column = |((field, place), column): ((&Field, &Place), &Column)| match *place {
             Some((position, true)) => Ok(batch.columns[position].clone()),
             Some((position, false)) => follow(&batch.columns[position], &field.path[1..], &column.ty),
             None => Ok(new_null_array(&column.ty.storage(), batch.rows)),

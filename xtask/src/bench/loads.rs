@@ -19,7 +19,7 @@ pub struct Options {
     /// Rows in each of the four files
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     rows: u64,
-    /// Runs of each contender; the fastest counts
+    /// Runs of Rowlift; the fastest counts. The Node script takes minutes, and runs once
     #[arg(long, value_name = "N", default_value_t = 3)]
     runs: u32,
     /// Leave out PostgreSQL and MariaDB
@@ -90,7 +90,7 @@ pub fn run(options: &Options) -> Result<()> {
     })?;
     let (files, modules): (Vec<PathBuf>, _) =
         ((0..FILES).map(|month| folder.join(format!("{month}.csv"))).collect(), hana::node_client()?);
-    let fastest = |server: &Server, command: &dyn Fn(&Database) -> Result<Command>| -> Result<Usage> {
+    let fastest = |server: &Server, runs: u32, command: &dyn Fn(&Database) -> Result<Command>| -> Result<Usage> {
         let once = |_| {
             let database = server.database();
             database.execute(&format!("create table trips ({COLUMNS})"));
@@ -101,7 +101,7 @@ pub fn run(options: &Options) -> Result<()> {
             );
             Ok(usage)
         };
-        let all = (0..options.runs.max(1)).map(once).collect::<Result<Vec<Usage>>>()?;
+        let all = (0..runs.max(1)).map(once).collect::<Result<Vec<Usage>>>()?;
         Ok(all.iter().fold(all[0], |best, &usage| if usage.wall < best.wall { usage } else { best }))
     };
     let copy = |database: &Database, is_far: bool| {
@@ -131,11 +131,15 @@ pub fn run(options: &Options) -> Result<()> {
             Engine::Hana => Server::start(engine, Settings { extra: vec!["--discard".into()], ..Settings::default() }),
             _ => servers::start_durable(engine),
         };
-        let near = fastest(&server, &|database| copy(database, false))?;
+        let near = fastest(&server, options.runs, &|database| copy(database, false))?;
         show(&format!("{engine}, Rowlift"), near, near);
-        show(&format!("{engine}, Rowlift, 50 ms away"), fastest(&server, &|database| copy(database, true))?, near);
+        show(
+            &format!("{engine}, Rowlift, 50 ms away"),
+            fastest(&server, options.runs, &|database| copy(database, true))?,
+            near,
+        );
         if engine == Engine::Hana {
-            show("HANA, Node with `hdb`", fastest(&server, &node)?, near);
+            show("HANA, Node with `hdb`", fastest(&server, 1, &node)?, near);
         }
     }
     Ok(())
