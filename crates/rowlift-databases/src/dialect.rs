@@ -316,8 +316,13 @@ pub trait Dialect: Send + Sync {
         condition.into()
     }
 
+    /// Keeps a query's rows in a new table, where that can be done inside a transaction and is faster than two joins.
+    fn keep_result(&self, _table: &TableName, _select: &str) -> Option<String> {
+        None
+    }
+
     /// Lets the planner know a table that was just loaded.
-    fn analyze(&self, _table: &TableName) -> Option<String> {
+    fn analyze(&self, _table: &TableName, _key: &[String]) -> Option<String> {
         None
     }
 

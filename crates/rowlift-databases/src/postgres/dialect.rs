@@ -191,8 +191,13 @@ impl Dialect for Postgres {
         format!("INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE {select}")
     }
 
-    fn analyze(&self, table: &TableName) -> Option<String> {
-        Some(format!("ANALYZE {}", self.table(table)))
+    /// Unlike an update or an insert, this can use several of the server's cores.
+    fn keep_result(&self, table: &TableName, select: &str) -> Option<String> {
+        Some(format!("CREATE UNLOGGED TABLE {} AS {select}", self.table(table)))
+    }
+
+    fn analyze(&self, table: &TableName, key: &[String]) -> Option<String> {
+        Some(format!("ANALYZE {} ({})", self.table(table), self.list(key)))
     }
 
     fn native_format(&self, columns: &[Column]) -> Option<String> {

@@ -37,7 +37,10 @@ pub fn settings(purpose: Purpose) -> String {
             "SET TimeZone = 'UTC'; SET default_transaction_read_only = on; SET lock_timeout = '10s'"
         }
         // Staging need not wait for the disk. The publishing transaction does, which covers all before it.
-        Purpose::Write => "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off",
+        // Compiling a comparison of many columns takes longer than it saves.
+        Purpose::Write => {
+            "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off; SET jit = off"
+        }
         Purpose::CleanUp => "SET default_transaction_isolation = 'read committed'",
     };
     format!("{SETTINGS}; {manners}")

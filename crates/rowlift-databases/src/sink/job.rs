@@ -16,6 +16,7 @@ pub enum Route {
 }
 
 /// One table's share of a run.
+#[derive(Clone)]
 pub struct Job {
     /// Its position among the caller's loads.
     pub load: usize,

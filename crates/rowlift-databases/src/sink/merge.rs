@@ -144,17 +144,37 @@ impl<'a> Merge<'a> {
         Step { sql: self.dialect.update_from(&update), rows: self.joined(condition), effect, needs_rows: false }
     }
 
+    /// A replaced table takes the source's spelling of a key that its collation calls the same.
+    fn is_written(&self, column: &Column) -> bool {
+        !self.is_key(column) || (self.options.mode == Mode::Replace && self.dialect.compares_loosely(column))
+    }
+
+    fn needs_update(&self) -> Option<String> {
+        self.differs(|column| self.is_written(column) && !self.keying.ignored.contains(&column.name))
+    }
+
+    /// Copies the scratch rows that must be written to a table of their own, and returns the job that writes those.
+    pub fn only_changed(&self, session: &mut dyn Session) -> Result<Option<Job>> {
+        let (Self { job, dialect, scratch, from_target, matched, .. }, mode) = (self, self.options.mode);
+        let suits = job.existing.is_some() && !matches!(mode, Mode::New | Mode::History);
+        let Some(differs) = self.needs_update().filter(|_| suits) else { return Ok(None) };
+        let select = format!(
+            "SELECT s.* FROM {scratch} s WHERE NOT EXISTS (SELECT 1 FROM {from_target} WHERE {matched} AND NOT {differs})"
+        );
+        let staging = job.staging.sibling(format!("{}_c", job.staging.name));
+        let Some(create) = dialect.keep_result(&staging, &select) else { return Ok(None) };
+        session.execute(&create)?;
+        session.execute_all(dialect.analyze(&staging, &self.keying.key).as_slice())?;
+        Ok(Some(Job { staging, ..(*job).clone() }))
+    }
+
     /// The updates and inserts for the scratch rows that meet a condition.
     pub fn writes(&self, only: &str) -> Vec<Step> {
         let chosen = format!("{only} AND {}", self.is(Op::Put));
         if self.job.existing.is_none() {
             return vec![insert(self.dialect, self.job, &chosen, &[])];
         }
-        // A replaced table takes the source's spelling of a key that its collation calls the same.
-        let is_written = |column: &Column| {
-            !self.is_key(column) || (self.options.mode == Mode::Replace && self.dialect.compares_loosely(column))
-        };
-        let differs = self.differs(|column| is_written(column) && !self.keying.ignored.contains(&column.name));
+        let (differs, is_written) = (self.needs_update(), |column: &Column| self.is_written(column));
         let update = differs
             .filter(|_| self.options.mode != Mode::New)
             .map(|differs| self.update(self.new_values(is_written), &format!("{chosen} AND {differs}"), UPDATES));

@@ -15,6 +15,9 @@ pub fn has_rows(session: &mut dyn Session, table: &TableName) -> Result<bool> {
     Ok(session.first_row(&format!("SELECT 1 FROM {}", session.dialect().table(table)))?.is_some())
 }
 
+/// From here on it pays to compare with the target once, and not for the updates and again for the inserts.
+const MANY_ROWS: u64 = 10_000;
+
 /// Deletes all rows of the existing tables that are not replaced by key, and returns how many each job had.
 pub fn empty_targets(session: &mut dyn Session, schedule: &Schedule) -> Result<Vec<u64>> {
     let dialect = session.dialect();
@@ -83,7 +86,7 @@ impl<'a> Move<'a> {
             let indexes: Vec<Index> = by_key.into_iter().chain(by_row).collect();
             session.execute_all(&dialect.create_indexes(&job.staging, &job.table, &indexes)).at(self.label(job))?;
             if let Some(keying) = &job.keying {
-                session.execute_all(dialect.analyze(&job.staging).as_slice()).at(self.label(job))?;
+                session.execute_all(dialect.analyze(&job.staging, &keying.key).as_slice()).at(self.label(job))?;
                 if !keying.is_unique
                     || keying.key.iter().filter_map(|name| job.column(name)).any(|key| dialect.compares_loosely(key))
                 {
@@ -153,9 +156,15 @@ impl<'a> Move<'a> {
             self.run_as_one(session, steps.collect())?;
         } else {
             for &(position, job) in &jobs {
+                let merge = Merge::of(&*dialect, job, options).filter(|_| self.receipts[position].rows >= MANY_ROWS);
+                let changed = merge.map_or(Ok(None), |merge| merge.only_changed(session)).at(self.label(job))?;
+                let job = changed.as_ref().unwrap_or(job);
                 let write = |session: &mut dyn Session, only: &str| run_steps(session, writes(position, job, only));
                 let written = self.refusing(position, |refusals| refusals.write_what_fits(session, &write))?;
                 self.changes[position] += written;
+                changed
+                    .map(|job| session.execute(&format!("DROP TABLE {}", dialect.table(&job.staging))))
+                    .transpose()?;
             }
         }
 

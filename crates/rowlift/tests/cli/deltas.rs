@@ -247,6 +247,20 @@ fn equal_rows_are_not_written() {
 }
 
 #[test]
+fn a_large_mirror_writes_its_few_changes_and_names_a_refused_one() {
+    let load = Load::into(Engine::Postgres);
+    load.database.execute("create table t (id int primary key, n int check (n >= 0))");
+    let csv = |ids: std::ops::Range<i32>, odd| {
+        ids.fold("id,n\n".to_owned(), |csv, id| csv + &format!("{id},{}\n", if id % 1000 == 7 { odd } else { 0 }))
+    };
+    load.rows(&csv(0..20_000, 0), "");
+    assert_eq!(load.rows(&csv(5..20_003, 1), "--mode mirror"), [3, 20, 5, 19_975]);
+    load.refuses(&csv(5..20_003, -1), "--mode mirror", &["line 4"]);
+    assert_eq!(load.rows(&csv(6..20_004, -1), "--mode mirror --rejects bad.csv"), [1, 0, 1, 19_977]);
+    assert_eq!((load.database.value("select sum(n) from t").as_str(), load.database.tables().len()), ("20", 1));
+}
+
+#[test]
 fn a_transaction_that_commits_late_is_read() {
     let (load, source) = (Load::into(Engine::Sqlite), Database::new(Engine::Postgres));
     source.execute("create table s (id int primary key, changed timestamptz)");
