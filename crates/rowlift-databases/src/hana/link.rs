@@ -15,6 +15,9 @@ use crate::dialect::Dialect;
 use crate::session::{CONNECT_FIX, Purpose, SPACE_FIX, TextRow, denied};
 use crate::{Connection, catalog, tls};
 
+/// Times travel as text, which a format in the user's profile would have read otherwise.
+const FORMATS: [&str; 4] = ["DATE_FORMAT", "TIME_FORMAT", "SECONDDATE_FORMAT", "TIMESTAMP_FORMAT"];
+
 pub struct Link {
     pub driver: hdbconnect::Connection,
     pub relay: Relay,
@@ -64,16 +67,20 @@ impl Link {
             set(schema).or_else(|_| set(&schema.to_uppercase()))?;
         }
         let started = Instant::now();
-        [self.schema] = catalog::cells(self.query("SELECT CURRENT_SCHEMA FROM SYS.DUMMY")?.pop().unwrap_or_default());
+        let formats = FORMATS.map(|name| format!("SESSION_CONTEXT('{name}')")).join(", ");
+        let found = self.query(&format!("SELECT CURRENT_SCHEMA, {formats} FROM SYS.DUMMY"))?;
+        let [schema, formats @ ..]: [String; 5] = catalog::cells(found.into_iter().next().unwrap_or_default());
+        self.schema = schema;
         self.round_trip = started.elapsed();
         if matches!(purpose, Purpose::Read | Purpose::Plan) {
             self.call(|| self.driver.set_auto_commit(false))?;
             self.execute("SET TRANSACTION LOCK WAIT TIMEOUT 10000")?;
             self.execute("SET TRANSACTION READ ONLY")?;
         }
-        // Times travel as text, which a format in the user's profile would have read otherwise.
-        for kind in ["DATE", "TIME", "SECONDDATE", "TIMESTAMP"].iter().filter(|_| purpose == Purpose::Write) {
-            self.execute(&format!("UNSET '{kind}_FORMAT'")).ok();
+        for (name, _) in
+            FORMATS.iter().zip(formats).filter(|(_, format)| purpose == Purpose::Write && !format.is_empty())
+        {
+            self.execute(&format!("UNSET '{name}'"))?;
         }
         Ok(())
     }

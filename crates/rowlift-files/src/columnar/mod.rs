@@ -3,6 +3,7 @@
 mod arrow_types;
 mod contain;
 mod flat;
+mod group;
 mod int96;
 mod lengths;
 mod nested;

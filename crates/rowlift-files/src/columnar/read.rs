@@ -1,7 +1,7 @@
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::sync::OnceLock;
 
-use arrow_array::{RecordBatch, RecordBatchReader, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use rowlift_core::{
 
 use super::arrow_types::{into_storage, type_of};
 use super::contain::contained;
+use super::group::{Slice, slices};
 use super::{int96, lengths, nested, parquet_error};
 use crate::read::input::{Input, Inputs};
 use crate::{Format, limits};
@@ -30,6 +31,7 @@ pub struct ColumnarSource {
     inputs: Inputs,
     files: Vec<FileShape>,
     chunk_bytes: usize,
+    jobs: usize,
     /// The footer that was read last. The next part is nearly always of the same file.
     footer: Mutex<Option<(usize, ArrowReaderMetadata)>>,
     _temporary: Vec<tempfile::TempPath>,
@@ -75,12 +77,13 @@ impl ColumnarSource {
             inputs: Inputs::new(inputs),
             files,
             chunk_bytes: options.chunk_bytes,
+            jobs: options.jobs,
             footer: Mutex::new(None),
             _temporary: temporary.into_iter().flatten().collect(),
         })
     }
 
-    fn open_group(&self, file: usize, group: usize) -> Result<Box<dyn RecordBatchReader + Send>> {
+    fn open_group(&self, file: usize, group: usize) -> Result<impl Iterator<Item = Slice> + use<>> {
         let input = &self.inputs.all[file];
         let mut cached = self.footer.lock();
         let footer = match cached.take() {
@@ -91,19 +94,26 @@ impl ColumnarSource {
         drop(cached);
         let metadata = footer.metadata().row_groups().get(group).ok_or_else(|| Error::new("the file has changed"))?;
         lengths::check_parquet_pages(input.open_file()?, metadata).map_err(unreadable)?;
-        let rows = (self.chunk_bytes / row_bytes(metadata)).clamp(1, 16_384);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.open_file()?, footer);
-        let needed =
-            self.files[file].columns.iter().enumerate().filter(|(_, (position, _))| self.wishes.needs(*position));
-        let needed = ProjectionMask::roots(builder.parquet_schema(), needed.map(|(index, _)| index));
-        Ok(Box::new(
+        let (rows, step) = (metadata.num_rows() as usize, (self.chunk_bytes / row_bytes(metadata)).clamp(1, 16_384));
+        let columns = self.files[file].columns.iter().enumerate();
+        let mut needed: Vec<usize> =
+            columns.filter(|(_, (position, _))| self.wishes.needs(*position)).map(|(index, _)| index).collect();
+        // A count of rows comes from the data too, since a damaged footer can claim any.
+        needed.extend((needed.is_empty() && metadata.num_columns() > 0).then_some(0));
+        let lanes = if rows > step { (self.jobs * 4).min(16) } else { 1 };
+        let reader = |columns: &[usize]| {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.open_file()?, footer.clone());
+            let columns = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
             builder
-                .with_projection(needed)
+                .with_projection(columns)
                 .with_row_groups(vec![group])
-                .with_batch_size(rows)
+                .with_batch_size(step)
                 .build()
-                .map_err(parquet_error)?,
-        ))
+                .map_err(parquet_error)
+        };
+        let readers = needed.chunks(needed.len().div_ceil(lanes).max(1)).map(reader).collect::<Result<Vec<_>>>()?;
+        let rows = if readers.is_empty() { 0 } else { rows };
+        Ok(slices(readers, rows, step))
     }
 }
 
@@ -216,29 +226,27 @@ impl Source for ColumnarSource {
     fn open(&self, part: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
         let file = self.inputs.position(part)?;
         let input = &self.inputs.all[file];
-        let (mut reader, mut rows_before) = match (&part.range, &self.files[file].groups) {
+        let (all, mut rows_before): (Chunks<Rows>, u64) = match (&part.range, &self.files[file].groups) {
             (Some(range), Some(groups)) => {
                 let group = range.start as usize;
-                (
-                    contained(&input.label, || self.open_group(file, group).at(&input.label))?,
-                    groups.iter().take(group).sum::<u64>(),
-                )
+                let slices = contained(&input.label, || self.open_group(file, group).at(&input.label))?;
+                (Box::new(slices.map(|slice| Ok(Rows::Parquet(slice)))), groups.iter().take(group).sum())
             }
-            _ => (contained(&input.label, || open_arrow(input))?, 0),
-        };
-        let chunk_bytes = self.chunk_bytes;
-        let mut next = move || reader.next().transpose().at(&input.label).map_err(unreadable);
-        let pieces =
-            std::iter::from_fn(move || contained(&input.label, &mut next).transpose()).flat_map(
-                move |rows| match rows {
-                    Ok(rows) => pieces(&rows, chunk_bytes).map(Ok).collect(),
+            _ => {
+                let mut reader = contained(&input.label, || open_arrow(input))?;
+                let mut next = move || reader.next().transpose().at(&input.label).map_err(unreadable);
+                let batches = std::iter::from_fn(move || contained(&input.label, &mut next).transpose());
+                let cut = |rows| match rows {
+                    Ok(rows) => pieces(&rows, self.chunk_bytes).map(Rows::Arrow).map(Ok).collect(),
                     Err(error) => vec![Err(error)],
-                },
-            );
-        Ok(Box::new(pieces.map(move |rows| {
+                };
+                (Box::new(batches.flat_map(cut)), 0)
+            }
+        };
+        Ok(Box::new(all.map(move |rows| {
             let rows = rows?;
             let places = Places::rows(input.label.clone(), rows_before + 1);
-            rows_before += rows.num_rows() as u64;
+            rows_before += rows.count() as u64;
             Ok(Box::new(RowsChunk { source: self, file, rows, places }) as Box<dyn Chunk>)
         })))
     }
@@ -267,24 +275,45 @@ fn pieces(rows: &RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch>
     (0..rows.num_rows()).step_by(step).map(move |start| rows.slice(start, step.min(rows.num_rows() - start)))
 }
 
+enum Rows {
+    Arrow(RecordBatch),
+    Parquet(Slice),
+}
+
+impl Rows {
+    fn count(&self) -> usize {
+        match self {
+            Rows::Arrow(batch) => batch.num_rows(),
+            Rows::Parquet(slice) => slice.rows,
+        }
+    }
+
+    fn columns(&self, label: &str) -> Result<Vec<ArrayRef>> {
+        match self {
+            Rows::Arrow(batch) => Ok(batch.columns().into()),
+            Rows::Parquet(slice) => contained(label, || slice.columns().at(label).map_err(unreadable)),
+        }
+    }
+}
+
 struct RowsChunk<'s> {
     source: &'s ColumnarSource,
     file: usize,
-    rows: RecordBatch,
+    rows: Rows,
     places: Places,
 }
 
 impl Chunk for RowsChunk<'_> {
     fn weight(&self) -> u64 {
-        self.rows.num_rows() as u64
+        self.rows.count() as u64
     }
 
     fn decode(self: Box<Self>) -> Result<Batch> {
-        let (source, count) = (self.source, self.rows.num_rows());
+        let (source, count) = (self.source, self.rows.count());
         let (mut columns, mut misfits) = (vec![None; source.types.len()], Vec::new());
         let file = &source.files[self.file];
         let read = file.columns.iter().filter(|(position, _)| file.groups.is_none() || source.wishes.needs(*position));
-        for (array, (position, own)) in self.rows.columns().iter().zip(read) {
+        for (array, (position, own)) in self.rows.columns(self.places.origin())?.iter().zip(read) {
             let wanted = Column::new(&source.table.columns[*position].name, source.types[*position].clone());
             let stored = match own {
                 _ if array.data_type().is_null() => continue,
