@@ -34,7 +34,10 @@ impl Difference<'_> {
         let (table, name) = (self.delta_table(delivery, &gone)?, TableName::new("delta"));
         let own: Vec<Option<usize>> = (0..table.len() - 1).map(Some).collect();
         let mut batches = Vec::new();
-        for (side, picks, gathered) in [(NEW, &own, present), (OLD, &self.columns.partners, gone)] {
+        let mut sides = [(NEW, &own, present), (OLD, &self.columns.partners, gone)];
+        // In a bag a changed row is a delete and an insert. Whoever applies them by a key needs them in that order.
+        sides.rotate_left(usize::from(self.columns.key[NEW].is_empty()));
+        for (side, picks, gathered) in sides {
             let theirs = &self.columns.tables[side].columns;
             let is_alike = *picks == own && theirs.iter().map(|c| &c.ty).eq(table[1..].iter().map(|c| &c.ty));
             for kept in gathered {

@@ -1,5 +1,7 @@
 //! Gives PostgreSQL's answer where the engine has another for the same SQL.
 
+use std::collections::HashSet;
+
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -66,6 +68,11 @@ fn opaque(mut case: Case) -> Expr {
 
 /// Computes the right side only for the rows that the left has not decided, as in `n <> 0 AND 10 / n > 3`.
 fn guarded(left: &Expr, op: Operator, right: &Expr) -> Result<Option<Expr>> {
+    // Inside a CASE, an equality of two tables could no longer be the key of their join.
+    let tables: HashSet<_> = right.column_refs().into_iter().map(|column| &column.relation).collect();
+    if tables.len() > 1 && matches!(right, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. })) {
+        return Ok(None);
+    }
     let guards = if op == Operator::And { split_conjunction(left) } else { vec![left] };
     let is_about_it = |guard: &&Expr| is_plain(guard) && !guard.column_refs().is_disjoint(&right.column_refs());
     let Some(guard) = conjunction(guards.into_iter().filter(is_about_it).cloned()) else { return Ok(None) };

@@ -201,7 +201,13 @@ fn without_a_key_duplicates_are_counted() {
     let desk = Desk::new();
     desk.put("a.csv", "a,b\nx,1\nx,1\ny,\nx,1\n").put("b.csv", "b,a\n,y\n1,x\n,y\n");
     let ran = desk.diff(&["a.csv", "b.csv", "--to", "csv"]);
-    assert_eq!(String::from_utf8_lossy(&ran.stdout), "_op,b,a\ninsert,,y\ndelete,1,x\ndelete,1,x\n");
+    assert_eq!(String::from_utf8_lossy(&ran.stdout), "_op,b,a\ndelete,1,x\ndelete,1,x\ninsert,,y\n");
+
+    desk.put("a.csv", "id,name\n3,c\n")
+        .put("b.csv", "id,name\n3,x\n")
+        .differences(&["a.csv", "b.csv", "--out", "d.csv"]);
+    desk.copy(&["d.csv", "a.csv", "--changes", "--key", "id"]).succeeds();
+    assert_eq!(desk.text("a.csv"), "id,name\n3,x\n");
 }
 
 #[test]

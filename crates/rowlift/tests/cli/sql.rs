@@ -116,7 +116,8 @@ fn the_sources_order_holds_for_any_jobs() {
 fn a_join_far_larger_than_the_memory_finishes() {
     let desk = Desk::new();
     desk.put("a.csv", numbered_rows(0..400_000)).put("b.csv", numbered_rows(1000..401_000));
-    let sql = "select count(*) as n, sum(a.id) as ids from src a join b on a.note = b.note";
+    let sql =
+        "select count(*) as n, sum(a.id) as ids from src a join b on a.note is not null and a.note = b.note::text";
     desk.copy(&["a.csv", "out.csv", "--with", "b=b.csv", "--sql", sql, "--memory", "8MB"]).succeeds();
     assert_eq!(desk.text("out.csv"), "n,ids\n399000,79999300500\n");
 }
