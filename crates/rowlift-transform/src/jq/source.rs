@@ -85,6 +85,10 @@ impl LineSource for Outputs {
         &self.input.known
     }
 
+    fn reshapes(&self) -> bool {
+        self.program.text().contains('{')
+    }
+
     fn survey(&mut self) -> Result<()> {
         self.input.survey()
     }

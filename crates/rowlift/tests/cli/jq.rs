@@ -255,3 +255,16 @@ fn a_changed_program_does_not_resume_from_the_old_one() {
     run(".id *= -1").succeeds();
     assert_eq!(desk.shell("rowlift filter -s 'map(.id) | max' b.csv").succeeds(), "0\n");
 }
+
+#[test]
+fn a_program_that_builds_rows_and_gives_none_claims_no_columns() {
+    let desk = Desk::new();
+    let load = |id: u8| {
+        desk.copy(&["a.csv", "a.db#t", "--mode", "append", "--jq", &format!("select(.id == {id}) | {{a: .q}}")])
+    };
+    desk.put("a.csv", "id,q\n1,5\n");
+    load(9).fails_with(&["no columns"]);
+    load(1).succeeds();
+    load(9).succeeds();
+    assert_eq!(desk.look(&["a.db#t"])[1..], ["5"]);
+}

@@ -105,7 +105,7 @@ impl<L: LineSource> Columns<L> {
         old.filter(|old| !self.findings.outgrown.contains(&old.name))
     }
 
-    /// Output without rows tells no columns, so it has those of the input.
+    /// Output without rows tells no columns, so it has those of the input, or none.
     fn is_empty(&self) -> bool {
         self.findings.rows.columns().is_empty()
     }
@@ -114,7 +114,8 @@ impl<L: LineSource> Columns<L> {
         let Table { name, upper_case, skipped, unnamed, columns: old, .. } = self.lines.known().table.clone();
         let plain = |old: Column| self.keepable(&old).cloned().unwrap_or(Column::new(old.name, old.ty));
         let has_same_names = columns.iter().map(|column| &column.name).eq(old.iter().map(|column| &column.name));
-        let columns = if self.is_empty() { old.into_iter().map(plain).collect() } else { columns };
+        let columns =
+            if self.is_empty() && !self.lines.reshapes() { old.into_iter().map(plain).collect() } else { columns };
         Table { upper_case, skipped, unnamed: unnamed && has_same_names, ..Table::new(name, columns) }
     }
 

@@ -55,6 +55,11 @@ pub trait LineSource: Send + Sync {
     /// What is known of the rows that the script was given.
     fn known(&self) -> &Known;
 
+    /// The script is known to make rows of its own, so that the input's columns say nothing about them.
+    fn reshapes(&self) -> bool {
+        false
+    }
+
     fn survey(&mut self) -> Result<()>;
 
     fn parts(&self) -> Result<Vec<Part>>;
