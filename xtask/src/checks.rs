@@ -32,10 +32,7 @@ pub fn lint() -> Result<()> {
 
 fn lint_python() -> Result<()> {
     const TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
-    let tools = cache::entry("venv-lint", &TOOLS.join(" "), |folder| {
-        command::run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-        command::run(Command::new(folder.join("bin/pip")).arg("install").args(TOOLS))
-    })?;
+    let tools = cache::entry("venv-lint", &TOOLS.join(" "), |folder| command::create_venv(folder, &TOOLS))?;
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
     let check = |tool, arguments: &[&str]| {
         run_visibly(Command::new(tools.join("bin").join(tool)).args(arguments).arg(&examples))

@@ -21,3 +21,9 @@ pub fn output(command: &mut Command) -> io::Result<String> {
 pub fn run(command: &mut Command) -> io::Result<()> {
     output(command).map(drop)
 }
+
+/// Makes a virtual environment of Python, with these packages from PyPI.
+pub fn create_venv(folder: &std::path::Path, packages: &[&str]) -> io::Result<()> {
+    run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+    run(Command::new(folder.join("bin/pip")).arg("install").args(packages))
+}

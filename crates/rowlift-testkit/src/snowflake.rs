@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -94,7 +94,8 @@ impl Snowflake {
 
 impl StandIn {
     fn start() -> io::Result<StandIn> {
-        let environment = cache::entry("fakesnow", &PACKAGES.join(" "), install)?;
+        let environment =
+            cache::entry("fakesnow", &PACKAGES.join(" "), |folder| command::create_venv(folder, &PACKAGES))?;
         let home = Scratch::new()?;
         let log = home.path().join("log");
         // It runs as the caller, since the servers' account may not reach a Python that is in root's home.
@@ -123,9 +124,4 @@ impl StandIn {
             std::thread::sleep(Duration::from_millis(50));
         }
     }
-}
-
-fn install(folder: &Path) -> io::Result<()> {
-    command::run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-    command::run(Command::new(folder.join("bin/pip")).args(["install", "--quiet"]).args(PACKAGES))
 }

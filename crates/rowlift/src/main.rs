@@ -39,26 +39,17 @@ fn main() -> ExitCode {
             mistake.exit()
         }
     };
-    let spoils_stdout = is_pipe_tool
-        || matches!(&arguments.command, Command::Copy(copy) if copy.endpoints.len() > 1 && copy.endpoints.last().is_some_and(|target| target == "-"));
-    let spoils_stdout = spoils_stdout || matches!(&arguments.command, Command::Diff(diff) if diff.writes_to_stdout());
+    let spoils_stdout = match &arguments.command {
+        Command::Copy(copy) => matches!(&copy.endpoints[..], [_, .., target] if target == "-"),
+        Command::Diff(diff) => diff.writes_to_stdout(),
+        _ => is_pipe_tool,
+    };
     prepare_process();
-    let status = std::sync::OnceLock::new();
-    let outcome = std::panic::catch_unwind(|| match &arguments.command {
-        Command::Copy(arguments) => copy(arguments),
-        Command::Diff(diff) => diff.run().map(|code| _ = status.set(code)),
-        Command::Query(query) => query.run(),
-        Command::Write(write) => write.run(),
-        Command::Inspect(arguments) => inspect(arguments),
-        Command::Status(status) => print(&status.run()?),
-        Command::Reset(reset) => print(&reset.run()?),
-        Command::Filter(arguments) => arguments.run(),
-        Command::Connection(action) => print(&action.run()?),
-    });
+    let outcome = std::panic::catch_unwind(|| run(&arguments.command));
     match outcome.unwrap_or_else(|_| {
         Err(Error::new("Rowlift crashed").fix("check whether the input is damaged, and please report this"))
     }) {
-        Ok(()) => status.into_inner().unwrap_or(ExitCode::SUCCESS),
+        Ok(status) => status,
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {
             if spoils_stdout {
@@ -68,6 +59,21 @@ fn main() -> ExitCode {
             ExitCode::from(FAILED)
         }
     }
+}
+
+fn run(command: &Command) -> Result<ExitCode> {
+    match command {
+        Command::Diff(diff) => return diff.run(),
+        Command::Copy(arguments) => copy(arguments),
+        Command::Query(query) => query.run(),
+        Command::Write(write) => write.run(),
+        Command::Inspect(arguments) => inspect(arguments),
+        Command::Status(status) => print(&status.run()?),
+        Command::Reset(reset) => print(&reset.run()?),
+        Command::Filter(arguments) => arguments.run(),
+        Command::Connection(action) => print(&action.run()?),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn prepare_process() {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rowlift_testkit::Scratch;
 
 use super::load::quote;
-use super::measure::{Usage, measure_ending_with};
+use super::measure::{Usage, fastest_of, measure_ending_with};
 use super::peers::{Peer, Tools};
 use super::shape::{Dataset, KEY, Shape};
 use crate::cargo;
@@ -114,15 +114,13 @@ pub fn run(options: &Options) -> Result<()> {
     println!("| diff | s | CPU s | MB | time over Rowlift's |\n|---|---|---|---|---|");
     let mut our_wall = None;
     for (name, mut command, status) in contenders.into_iter().take(if options.no_peers { 1 } else { 3 }) {
-        let mut once = |_| {
+        let once = || {
             let usage = measure_ending_with(&mut command, status).context(name)?;
             ensure!(Tally::of(&delta)? == expected, "{name} wrote another delta");
             std::fs::remove_file(&delta)?;
             Ok(usage)
         };
-        let all = (0..options.runs.max(1)).map(&mut once).collect::<Result<Vec<Usage>>>()?;
-        let Usage { wall, cpu, peak_megabytes, .. } =
-            all.iter().fold(all[0], |a, &b| if b.wall < a.wall { b } else { a });
+        let Usage { wall, cpu, peak_megabytes, .. } = fastest_of(options.runs, once)?;
         println!(
             "| {name} | {wall:.2} | {cpu:.2} | {peak_megabytes:.0} | {:.2} |",
             wall / *our_wall.get_or_insert(wall)

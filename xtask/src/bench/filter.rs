@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rowlift_testkit::{command, conda_package};
 
-use super::measure::{Usage, measure};
+use super::measure::{Usage, fastest_of, measure};
 use super::peers::Tools;
 use super::shape::{Dataset, Shape};
 use crate::cargo;
@@ -43,23 +43,20 @@ pub fn run(options: &Options) -> Result<()> {
     command::run(Command::new(&rowlift).arg("copy").arg(flights.csv()).arg(&input))?;
 
     let fastest = |program: &Path, arguments: [&str; 2], output: &Path| -> Result<Usage> {
-        let once = |_| {
+        fastest_of(options.runs, || {
             // Emptying the last run's output is not part of the job.
             File::create(output)?;
             let mut shell = Command::new("sh");
             measure(shell.args(["-c", r#"exec "$@" >> "$0""#]).arg(output).arg(program).args(arguments).arg(&input))
-        };
-        let all = (0..options.runs.max(1)).map(once).collect::<Result<Vec<Usage>>>()?;
-        all.into_iter().min_by(|a, b| a.wall.total_cmp(&b.wall)).context("nothing ran")
+        })
     };
-    let cost = |usage: Usage| format!("{:.2} / {:.2} / {:.0}", usage.wall, usage.cpu, usage.peak_megabytes);
     let version = command::output(Command::new(&jaq).arg("--version"))?;
     println!("| program | Rowlift: s / CPU s / MB | {}: s / CPU s / MB | ratio |\n|---|---|---|---|", version.trim());
     for (name, program) in PROGRAMS {
         let (own, peer) = (fastest(&rowlift, ["filter", program], &ours)?, fastest(&jaq, ["-c", program], &theirs)?);
         let is_same = Command::new("cmp").arg(&ours).arg(&theirs).status()?.success();
         ensure!(is_same && ours.metadata()?.len() > 0, "{name}: Rowlift's output is not jaq's");
-        println!("| {name} | {} | {} | {:.1} |", cost(own), cost(peer), peer.wall / own.wall);
+        println!("| {name} | {} | {} | {:.1} |", own.in_short(), peer.in_short(), peer.wall / own.wall);
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use rowlift_testkit::{Engine, command};
 use super::arena::{Arena, Place};
 use super::job::{Source, Target};
 use super::load::quote;
-use super::measure::{Usage, measure};
+use super::measure::{Usage, fastest_of, measure};
 use super::peers::{Peer, Tools};
 use super::shape::{Dataset, KEY, Shape};
 use super::{checksum, isolation, name};
@@ -62,8 +62,7 @@ struct Flows {
 }
 
 fn show(job: &str, own: Usage, peer: &str, theirs: Usage) {
-    let cost = |usage: Usage| format!("{:.2} / {:.2} / {:.0}", usage.wall, usage.cpu, usage.peak_megabytes);
-    println!("| {job} | {} | {peer} | {} | {:.2} |", cost(own), cost(theirs), theirs.wall / own.wall);
+    println!("| {job} | {} | {peer} | {} | {:.2} |", own.in_short(), theirs.in_short(), theirs.wall / own.wall);
 }
 
 fn quoted(path: &Path) -> String {
@@ -77,7 +76,7 @@ pub fn run(options: &Options) -> Result<()> {
     let flights = Dataset::generate(Shape::Flights, options.rows, &tools)?;
     Engine::Postgres.install()?;
     isolation::leave_network().context("cannot enter a network namespace")?;
-    let flows = Flows { rowlift, tools, flights, arena: Arena::new()?, runs: options.runs.max(1) };
+    let flows = Flows { rowlift, tools, flights, arena: Arena::new()?, runs: options.runs };
     println!("| job | Rowlift: s / CPU s / MB | beside | its s / CPU s / MB | ratio |\n|---|---|---|---|---|");
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         match part {
@@ -90,11 +89,6 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 impl Flows {
-    fn fastest(&self, once: impl Fn() -> Result<Usage>) -> Result<Usage> {
-        let all = (0..self.runs).map(|_| once()).collect::<Result<Vec<Usage>>>()?;
-        all.into_iter().min_by(|a, b| a.wall.total_cmp(&b.wall)).context("nothing ran")
-    }
-
     fn copy(&self) -> Command {
         let mut command = Command::new(&self.rowlift);
         command.arg("copy");
@@ -116,13 +110,13 @@ impl Flows {
                 let others = [("planes", &planes), ("other", &parquet)];
                 let with = others.iter().filter(|(name, _)| sql.contains(name));
                 let with: Vec<_> = with.map(|(name, path)| format!("--with={name}={}", path.display())).collect();
-                let own = self.fastest(|| {
+                let own = fastest_of(self.runs, || {
                     measure(self.copy().args([source, &ours]).args(["--mode", "replace", "--sql", sql]).args(&with))
                 })?;
                 let tables = [("src", source)].into_iter().chain(others);
                 let tables: Vec<_> = tables.map(|(name, path)| format!("{name} as (from {})", quoted(path))).collect();
                 let script = format!("copy (with {} {sql}) to {}", tables.join(", "), quoted(&theirs));
-                let peer = self.fastest(|| measure(&mut self.tools.duckdb(&script)))?;
+                let peer = fastest_of(self.runs, || measure(&mut self.tools.duckdb(&script)))?;
                 let sum = |path| {
                     let sql = format!("select count(*), sum(hash(t::varchar)) from {} t", quoted(path));
                     command::output(&mut self.tools.duckdb(&sql))
@@ -146,7 +140,7 @@ impl Flows {
         let source = Place::Csv(changed);
         let expected = checksum::of(&source, &self.flights, &self.tools)?;
         let timed = |peer: Option<Peer>| {
-            self.fastest(|| {
+            fastest_of(self.runs, || {
                 let target =
                     self.arena.source(Source::Table { engine: Engine::Postgres, keyed: true }, &self.flights)?;
                 let mut command =
@@ -178,7 +172,7 @@ impl Flows {
         let names = [KEY].into_iter().chain(self.flights.columns.iter().map(|column| column.name.as_str()));
         let fields: Vec<String> = names.map(|name| format!("$.{name}")).collect();
         let timed = |script: &str| {
-            self.fastest(|| {
+            fastest_of(self.runs, || {
                 let target = self.arena.target(Target::KeyedTable(Engine::Postgres), &self.flights, Path::new(""));
                 let mut shell = Command::new("bash");
                 shell

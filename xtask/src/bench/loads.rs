@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use rowlift_testkit::{Database, Engine, Server, Settings, USER, cache, hana};
 
 use super::distance;
-use super::measure::{Usage, measure};
+use super::measure::{Usage, fastest_of, measure};
 use crate::{cargo, servers};
 
 #[derive(clap::Args)]
@@ -91,7 +91,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (files, modules): (Vec<PathBuf>, _) =
         ((0..FILES).map(|month| folder.join(format!("{month}.csv"))).collect(), hana::node_client()?);
     let fastest = |server: &Server, runs: u32, command: &dyn Fn(&Database) -> Result<Command>| -> Result<Usage> {
-        let once = |_| {
+        fastest_of(runs, || {
             let database = server.database();
             database.execute(&format!("create table trips ({COLUMNS})"));
             let usage = measure(&mut command(&database)?)?;
@@ -100,9 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
                 "rows are missing"
             );
             Ok(usage)
-        };
-        let all = (0..runs.max(1)).map(once).collect::<Result<Vec<Usage>>>()?;
-        Ok(all.iter().fold(all[0], |best, &usage| if usage.wall < best.wall { usage } else { best }))
+        })
     };
     let copy = |database: &Database, is_far: bool| {
         let port =

@@ -20,6 +20,19 @@ pub struct Usage {
     pub parquet_bytes: Option<u64>,
 }
 
+impl Usage {
+    /// As `s / CPU s / MB`.
+    pub fn in_short(self) -> String {
+        format!("{:.2} / {:.2} / {:.0}", self.wall, self.cpu, self.peak_megabytes)
+    }
+}
+
+/// The fastest of some runs, and of at least one.
+pub fn fastest_of(runs: u32, mut once: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    let first = once()?;
+    (1..runs).try_fold(first, |best, _| once().map(|usage| if usage.wall < best.wall { usage } else { best }))
+}
+
 pub fn measure(command: &mut Command) -> Result<Usage> {
     measure_ending_with(command, 0)
 }

@@ -1,6 +1,5 @@
 //! The peers' programs, installed from PyPI into cached virtual environments.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -74,10 +73,7 @@ impl Tools {
 
 impl Environment {
     fn install(name: &str, requirements: &[&str]) -> Result<Environment> {
-        let create = |folder: &Path| -> io::Result<()> {
-            command::run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-            command::run(Command::new(folder.join("bin/pip")).arg("install").args(requirements))
-        };
+        let create = |folder: &Path| command::create_venv(folder, requirements);
         let folder = cache::entry(&format!("venv-{name}"), &requirements.join(" "), create)
             .with_context(|| format!("cannot install {name}, which needs Python 3 with venv"))?;
         let mut python = Command::new(folder.join("bin/python"));
