@@ -24,7 +24,7 @@ pub fn driver(engine: Engine) -> &'static str {
 
 /// Installs the driver manager and the drivers if this machine lacks any.
 pub fn install() -> io::Result<()> {
-    let _lock = cache::lock("odbc")?;
+    let _lock = cache::lock("install")?;
     let listed = command::output(Command::new("odbcinst").args(["-q", "-d"])).unwrap_or_default();
     if ENGINES.iter().all(|&engine| listed.contains(&format!("[{}]", driver(engine)))) {
         return Ok(());
