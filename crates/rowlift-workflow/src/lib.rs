@@ -1,0 +1,1 @@
+//! Workflow files, schedules, run history and the status page.
