@@ -19,6 +19,8 @@ pub enum ErrorKind {
     LateEmptyRow,
     /// Another process created or removed the target meanwhile, so the plan must be made again.
     Raced,
+    /// A followed table's columns have changed. With `reload`, its rows have too, in a way that its log does not tell.
+    Altered { reload: bool },
     /// The user asked to stop.
     Interrupted,
     /// Another worker failed first, and its error is the one to report.

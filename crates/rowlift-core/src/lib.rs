@@ -5,6 +5,7 @@
 //! ```
 
 mod batch;
+pub mod change_log;
 mod error;
 mod fault;
 pub mod folders;

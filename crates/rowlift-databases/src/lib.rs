@@ -3,6 +3,7 @@
 //! The write modes in [`sink`] are written once, over [`Dialect`](dialect::Dialect) and [`Session`](session::Session).
 //! A connector is one folder that implements those two and reads tables, and one line in [`CONNECTORS`].
 
+mod capture;
 mod catalog;
 mod connection;
 mod dialect;
@@ -23,6 +24,7 @@ mod streamed;
 mod tab_separated;
 mod user_statement;
 
+pub use capture::{LogOptions, open_log, remove_log, retained_log};
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use progress::StoredProgress;
 pub use sink::open_sink;
@@ -30,15 +32,18 @@ pub use sink::open_sink;
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
 pub use user_statement::UserStatement;
 
+use capture::Capture;
 use connection::tls;
 use session::Connector;
 
-/// Each connector with the URL schemes that name it.
-const CONNECTORS: &[(&[&str], Connector)] = &[
-    (&["sqlite"], sqlite::connect),
-    (&["postgres", "postgresql"], postgres::connect),
-    (&["mysql", "mariadb"], mysql::connect),
-    (&["hana"], hana::connect),
-    (&["snowflake"], snowflake::connect),
-    (&["odbc"], odbc::connect),
+type Registered = (&'static [&'static str], Connector, Option<&'static dyn Capture>);
+
+/// Each connector with the URL schemes that name it, and its way of following changes.
+const CONNECTORS: &[Registered] = &[
+    (&["sqlite"], sqlite::connect, None),
+    (&["postgres", "postgresql"], postgres::connect, None),
+    (&["mysql", "mariadb"], mysql::connect, None),
+    (&["hana"], hana::connect, None),
+    (&["snowflake"], snowflake::connect, None),
+    (&["odbc"], odbc::connect, None),
 ];

@@ -65,7 +65,7 @@ pub fn list_tables(connection: &Connection, pattern: &TableName) -> Result<Vec<(
     Ok(catalog::describe(&mut *session, &schema, &relations).at(connection)?.into_iter().map(entry).collect())
 }
 
-fn select_tables(
+pub fn select_tables(
     session: &mut dyn Session,
     wanted: &[TableName],
     options: &SourceOptions,

@@ -27,7 +27,7 @@ pub use diff::{Diff, DiffSummary, diff};
 pub use endpoint::Endpoint;
 pub use inspect::{Inspection, inspect};
 pub use keys::KeyFlags;
-pub use report::{Progress, Summary, TableSummary};
+pub use report::{Live, Progress, Summary, TableSummary};
 pub use rowlift_delta::{Change, Sample, SampleRow};
 pub use scripts::Scripts;
 pub use sources::Reading;

@@ -18,6 +18,17 @@ pub struct Snapshot {
     pub done: Option<f64>,
     /// What the user should hear now, such as that a load starts again.
     pub notices: Vec<String>,
+    /// Present once a flow follows its source.
+    pub live: Option<Live>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Live {
+    /// Since this process began to follow.
+    #[serde(flatten)]
+    pub changes: Changes,
+    /// From the source's commit to the target's, for the latest changes. It is 0 while nothing waits.
+    pub lag_seconds: f64,
 }
 
 impl Progress {

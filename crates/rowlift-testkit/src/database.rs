@@ -31,7 +31,12 @@ impl Database {
             database.own_server = Some(server.into());
             return database;
         }
-        Server::shared(engine).database()
+        Server::shared(engine, false).database()
+    }
+
+    /// The same on a server whose changes can be followed.
+    pub fn followable(engine: Engine) -> Database {
+        if engine == Engine::Hana { Database::new(engine) } else { Server::shared(engine, true).database() }
     }
 
     pub(crate) fn create(address: &Arc<Address>) -> Database {

@@ -26,7 +26,7 @@ pub fn require(text: &str, options: Options) -> Result<Connection> {
 
 /// The `options` override those in the text.
 pub fn parse(text: &str, options: Options) -> Result<Option<Connection>> {
-    let is_known = |scheme: &str| CONNECTORS.iter().any(|(schemes, _)| schemes.contains(&&*scheme.to_lowercase()));
+    let is_known = |scheme: &str| CONNECTORS.iter().any(|(schemes, ..)| schemes.contains(&&*scheme.to_lowercase()));
     let mistyped = text.split_once(':').filter(|(scheme, _)| is_known(scheme));
     Ok(Some(match mistyped.or(text.split_once("://")) {
         Some(("sqlite", path)) => embedded(path.strip_prefix("//").unwrap_or(path), options)?,
@@ -40,10 +40,10 @@ pub fn parse(text: &str, options: Options) -> Result<Option<Connection>> {
 }
 
 fn blank(scheme: &str, mut options: Options) -> Result<Connection> {
-    let known = CONNECTORS.iter().find(|(schemes, _)| schemes.contains(&&*scheme.to_lowercase()));
-    let (_, connector) = known.ok_or_else(|| {
+    let known = CONNECTORS.iter().find(|(schemes, ..)| schemes.contains(&&*scheme.to_lowercase()));
+    let (_, connector, capture) = known.ok_or_else(|| {
         let scheme: String = scheme.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '+').collect();
-        let known: Vec<_> = CONNECTORS.iter().map(|(schemes, _)| schemes[0]).collect();
+        let known: Vec<_> = CONNECTORS.iter().map(|(schemes, ..)| schemes[0]).collect();
         Error::new(format!("{scheme}:// is not supported")).fix(format!("the databases are {}", known.join(", ")))
     })?;
     let number = |name: &str| {
@@ -54,6 +54,7 @@ fn blank(scheme: &str, mut options: Options) -> Result<Connection> {
     options.remove("port");
     Ok(Connection {
         connector: *connector,
+        capture: *capture,
         address: String::new(),
         name: None,
         is_embedded: false,

@@ -19,12 +19,14 @@ use rowlift_core::{At, Error, Result, TableName};
 pub(crate) use self::address::{attributes, unbraced};
 pub use self::saved::{Entry, Saved};
 pub use self::yertl::import_yertl;
+use crate::capture::Capture;
 use crate::session::{CONNECT_FIX, Connector, Purpose, Session};
 
 /// Its `Display` and `Debug` never show the password.
 #[derive(Clone)]
 pub struct Connection {
     connector: Connector,
+    pub(crate) capture: Option<&'static dyn Capture>,
     /// Without the user and password.
     pub address: String,
     name: Option<String>,

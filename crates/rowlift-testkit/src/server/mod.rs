@@ -32,6 +32,8 @@ pub struct Settings {
     pub local_infile: bool,
     /// The server's stock durability and buffers, for benchmarks. Otherwise it never syncs and stays small.
     pub durable: bool,
+    /// Whether it keeps a log from which changes can be followed.
+    pub logs_changes: bool,
     /// More arguments for the server, which override the others. Files that they name must be readable by everyone,
     /// or owned by `nobody`, when tests run as root.
     pub extra: Vec<String>,
@@ -39,7 +41,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { local_infile: true, durable: false, extra: Vec::new() }
+        Settings { local_infile: true, durable: false, logs_changes: false, extra: Vec::new() }
     }
 }
 
@@ -84,11 +86,13 @@ impl Server {
         Server::try_start(engine, &settings).unwrap_or_else(|error| panic!("cannot start {engine}: {error}"))
     }
 
-    /// The server that the whole process shares.
-    pub(crate) fn shared(engine: Engine) -> &'static Server {
-        static SERVERS: [OnceLock<io::Result<Server>>; Engine::ALL.len()] = [const { OnceLock::new() }; _];
+    /// A server that the whole process shares.
+    pub(crate) fn shared(engine: Engine, logs_changes: bool) -> &'static Server {
+        static SERVERS: [[OnceLock<io::Result<Server>>; 2]; Engine::ALL.len()] =
+            [const { [const { OnceLock::new() }; 2] }; _];
         // A failure is kept too, so that each later test fails at once.
-        let server = SERVERS[engine as usize].get_or_init(|| Server::try_start(engine, &Settings::default()));
+        let server = SERVERS[engine as usize][usize::from(logs_changes)]
+            .get_or_init(|| Server::try_start(engine, &Settings { logs_changes, ..Settings::default() }));
         server.as_ref().unwrap_or_else(|error| panic!("cannot start {engine}: {error}"))
     }
 

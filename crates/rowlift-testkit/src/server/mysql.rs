@@ -47,6 +47,11 @@ pub(super) fn prepare(address: &Address, settings: &Settings) -> io::Result<Laun
         // An odd zone exposes code that assumes UTC, or whole hours.
         "--default-time-zone=-03:30".into(),
     ]);
+    if settings.logs_changes {
+        serve.retain(|argument| argument != "--skip-log-bin");
+        serve.extend(["--log-bin=binlog", "--server-id=1", "--binlog-format=ROW"].map(OsString::from));
+        serve.extend((!settings.durable).then(|| "--sync-binlog=0".into()));
+    }
     if address.engine == Engine::MySql {
         // The X protocol would listen on a fixed port of every interface.
         serve.push("--mysqlx=OFF".into());

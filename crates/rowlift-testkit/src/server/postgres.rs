@@ -28,6 +28,10 @@ pub(super) fn prepare(address: &Address, settings: &Settings) -> io::Result<Laun
     if !settings.durable {
         serve.extend(FAST.map(OsString::from));
     }
+    if settings.logs_changes {
+        serve
+            .extend(["--wal_level=logical", "--max_replication_slots=200", "--max_wal_senders=50"].map(OsString::from));
+    }
     // Unlike KILL, QUIT lets it release its shared memory.
     Ok(Launch { initialize, serve, stop_signal: "QUIT" })
 }
