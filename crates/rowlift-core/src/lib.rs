@@ -7,6 +7,7 @@
 mod batch;
 pub mod change_log;
 mod error;
+pub mod failpoint;
 mod fault;
 pub mod folders;
 mod in_order;

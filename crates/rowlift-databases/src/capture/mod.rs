@@ -1,5 +1,7 @@
 //! How a connector's changes are followed.
 
+pub mod gather;
+
 use rowlift_core::change_log::ChangeLog;
 use rowlift_core::{At, ReadOptions, Result, TableName};
 
