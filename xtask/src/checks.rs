@@ -33,9 +33,9 @@ pub fn lint() -> Result<()> {
 fn lint_python() -> Result<()> {
     const TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
     let tools = cache::entry("venv-lint", &TOOLS.join(" "), |folder| command::create_venv(folder, &TOOLS))?;
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let folders = ["../examples", "src"].map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
     let check = |tool, arguments: &[&str]| {
-        run_visibly(Command::new(tools.join("bin").join(tool)).args(arguments).arg(&examples))
+        run_visibly(Command::new(tools.join("bin").join(tool)).args(arguments).args(&folders))
     };
     check("ruff", &["check", "--no-cache"])?;
     check("ruff", &["format", "--no-cache", "--check", "--line-length", "120"])?;

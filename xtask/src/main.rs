@@ -39,6 +39,8 @@ enum Chore {
     BenchFlows(bench::flows::Options),
     /// Time a diff of two CSV files beside DuckDB and Polars
     BenchDiff(bench::diff::Options),
+    /// Check the text functions against Python's transformers, and time both; this installs 6 GB of packages
+    BenchText(bench::text::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
         Chore::BenchFilter(options) => bench::filter::run(&options),
         Chore::BenchFlows(options) => bench::flows::run(&options),
         Chore::BenchDiff(options) => bench::diff::run(&options),
+        Chore::BenchText(options) => bench::text::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

@@ -1,3 +1,4 @@
+use std::time::Duration;
 use std::{fmt, io};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -13,6 +14,8 @@ pub enum ErrorKind {
     Refused { row: Option<u64> },
     /// A connection broke or a transaction lost a conflict, and nothing was published: another attempt may succeed.
     Transient,
+    /// A server's reply is of no use, and the next will hardly be better. One that comes later may be.
+    BadReply,
     /// The input contradicts a type or column list that was guessed from a sample.
     Misguess,
     /// A row of NULLs came after the header that should have announced it.
@@ -40,6 +43,7 @@ struct Details {
     fix: Option<String>,
     /// A line of a program, and the text before the place in it.
     excerpt: Option<(String, String)>,
+    retry_after: Option<Duration>,
 }
 
 impl Error {
@@ -48,7 +52,7 @@ impl Error {
     }
 
     pub fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), fix: None, excerpt: None }))
+        Self(Box::new(Details { kind, message: message.into(), fix: None, excerpt: None, retry_after: None }))
     }
 
     /// Says what to try. A fix that is already there stays, since it was given closer to the cause.
@@ -87,6 +91,16 @@ impl Error {
             self.0.message = self.0.message.replace(secret, "***");
         }
         self
+    }
+
+    /// Notes how long a server has asked to be left alone.
+    pub fn retrying_after(mut self, wait: Option<Duration>) -> Self {
+        self.0.retry_after = wait;
+        self
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
     }
 
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {

@@ -18,3 +18,19 @@ pub fn state() -> Result<PathBuf> {
     let platform = platform()?;
     Ok(platform.state_dir().unwrap_or(platform.data_dir()).join("rowlift"))
 }
+
+/// Where all of this user's programs keep their caches.
+pub fn caches() -> Result<PathBuf> {
+    Ok(platform()?.cache_dir())
+}
+
+/// A folder for what can be had again. It is made if need be, and only its owner may enter it.
+pub fn cache(name: &str) -> Result<PathBuf> {
+    let folder = caches()?.join("rowlift").join(name);
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    let made = builder.recursive(true).create(&folder).map_err(|error| Error::new(Error::from(error).message()));
+    made.map_err(|error| error.at(folder.display()).fix("set XDG_CACHE_HOME to a folder that can be written"))?;
+    Ok(folder)
+}

@@ -6,6 +6,7 @@
 
 mod batch;
 pub mod change_log;
+pub mod downloads;
 mod error;
 pub mod failpoint;
 mod fault;

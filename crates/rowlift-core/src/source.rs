@@ -3,7 +3,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Column, Result, Table};
+use crate::{Batch, Column, Result, Table, Type};
 
 /// One table, query or set of files to read.
 ///
@@ -216,6 +216,11 @@ impl Wishes {
 
     pub fn needs(&self, index: usize) -> bool {
         !matches!(self.uses.get(index), Some(Use::Nothing))
+    }
+
+    /// Whether a list, struct or map is wanted as it is, and not as JSON.
+    pub fn keeps_nested(&self, index: usize, ty: &Type) -> bool {
+        self.column(index).map_or(self.delivery == Delivery::Nested, |wish| wish.ty == *ty)
     }
 
     pub fn is_for_text_file(&self) -> bool {

@@ -108,8 +108,11 @@ impl FileKind {
     }
 
     pub(crate) fn unknown(path: &Path, flag: &str) -> Error {
-        Error::new(format!("the name {} does not tell its format", path.display()))
-            .fix(format!("add {flag} with one of {}; a database needs a URL or a name that ends in .db", names()))
+        let error = Error::new(format!("the name {} does not tell its format", path.display()));
+        if flag == "--from" && path.extension().is_some_and(|end| end == "rss" || end == "atom" || end == "xml") {
+            return error.fix("if it is a feed, write feed: before its path");
+        }
+        error.fix(format!("add {flag} with one of {}; a database needs a URL or a name that ends in .db", names()))
     }
 
     /// A file's name without the extensions of its format and compression.

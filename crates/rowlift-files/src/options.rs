@@ -1,14 +1,24 @@
 use std::path::PathBuf;
 
+use rowlift_core::Result;
 use rowlift_core::values::number::Mark;
 
-use crate::{FileKind, Format};
+use crate::{Address, FileKind, Format, HttpOptions};
 
 /// A file, glob or folder, or `-` for a standard stream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Location {
+    /// For a remote file, its address without secrets.
     pub path: PathBuf,
     pub sheet: Option<String>,
+    pub remote: Option<Address>,
+    pub is_feed: bool,
+}
+
+impl From<PathBuf> for Location {
+    fn from(path: PathBuf) -> Self {
+        Self { path, ..Self::default() }
+    }
 }
 
 impl Location {
@@ -16,9 +26,32 @@ impl Location {
     pub fn parse(text: &str) -> Self {
         let lower = text.to_ascii_lowercase();
         match [".xlsx#", ".xlsm#"].iter().find_map(|marker| lower.find(marker).map(|start| start + marker.len())) {
-            Some(sheet) => Self { path: text[..sheet - 1].into(), sheet: Some(text[sheet..].into()) },
-            None => Self { path: text.into(), sheet: None },
+            Some(sheet) => {
+                Self { path: text[..sheet - 1].into(), sheet: Some(text[sheet..].into()), ..Self::default() }
+            }
+            None => PathBuf::from(text).into(),
         }
+    }
+
+    /// Reads the spellings that are only for sources: a URL, and `feed:` before a URL or path.
+    pub fn of_feed_or_url(text: &str) -> Result<Option<Self>> {
+        // Browsers write `feed://` in place of the scheme.
+        let text = text.strip_prefix("feed://").map_or(text.into(), |rest| format!("feed:https://{rest}"));
+        let (place, is_feed) = text.strip_prefix("feed:").map_or((&*text, false), |place| (place, true));
+        if !Address::is_meant_by(place) {
+            return Ok(is_feed.then(|| Self { path: place.into(), is_feed, ..Self::default() }));
+        }
+        let address = Address::parse(place)?;
+        let sheet = place.split_once('#').map(|(_, sheet)| sheet.into()).filter(|_| !is_feed);
+        Ok(Some(Self { path: address.place().into(), sheet, remote: Some(address), is_feed }))
+    }
+
+    /// Text that is the same from any folder, and holds no secret.
+    pub fn identity(&self) -> String {
+        let local = || std::path::absolute(&self.path).unwrap_or_default().display().to_string();
+        let place = self.remote.as_ref().map_or_else(local, Address::to_string);
+        let sheet = self.sheet.as_ref().map(|sheet| format!("#{sheet}")).unwrap_or_default();
+        format!("{}{place}{sheet}", if self.is_feed { "feed:" } else { "" })
     }
 
     pub fn is_standard_stream(&self) -> bool {
@@ -31,8 +64,8 @@ impl Location {
 
     /// Whether it is, or for lack of a name may be, something that has a header and separators.
     pub fn may_be_delimited(&self, stated: Option<FileKind>) -> bool {
-        FileKind::of_path(&self.path, stated)
-            .is_none_or(|kind| kind.format.is_delimited() || kind.format == Format::Xlsx)
+        let has_separators = |kind: FileKind| kind.format.is_delimited() || kind.format == Format::Xlsx;
+        !self.is_feed && FileKind::of_path(&self.path, stated).is_none_or(has_separators)
     }
 
     pub fn is_same_as(&self, other: &Location) -> bool {
@@ -81,6 +114,7 @@ pub struct FileOptions {
     pub units_row: Option<Verdict>,
     pub totals_row: Option<Verdict>,
     pub filename_column: Option<String>,
+    pub http: HttpOptions,
     /// The run's own target, which a folder or glob around it does not include.
     pub target: Option<PathBuf>,
     pub partition_by: Vec<String>,

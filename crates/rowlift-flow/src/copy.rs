@@ -46,6 +46,8 @@ pub struct Flow {
     pub spreads: bool,
 }
 
+const FEED: &str = "a feed";
+
 const PAUSES: [Duration; 5] = [
     Duration::from_millis(500),
     Duration::from_secs(1),
@@ -53,6 +55,9 @@ const PAUSES: [Duration; 5] = [
     Duration::from_secs(4),
     Duration::from_secs(8),
 ];
+
+/// A server may ask for a pause, and a run that is not live waits this long at most.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// Runs a flow once. An attempt that fails publishes nothing, so starting again never repeats a row.
 pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
@@ -92,6 +97,10 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
                 let pause = pauses
                     .next()
                     .ok_or_else(|| error.clone().fix("check the server and the network, then run again"))?;
+                let pause = pause.max(error.retry_after().unwrap_or_default());
+                if pause > LONGEST_PAUSE {
+                    return Err(error.fix(format!("it asks to be left alone for {} seconds", pause.as_secs())));
+                }
                 progress.notify(format!("{error}; starting again in {pause:?}"));
                 wait(pause)?;
             }
@@ -147,6 +156,10 @@ impl Flow {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.check_mode()?;
+        if self.target.is_feed() || self.target.address().is_some() {
+            return Err(Error::new(format!("{} can only be read", self.target.identity()))
+                .fix("the target comes last, and is a file, folder or table"));
+        }
         let is_split = !self.target_files.partition_by.is_empty() || self.target_files.max_file_size.is_some();
         if matches!(self.target, Endpoint::Database { .. }) && (is_split || self.target_files.kind.is_some()) {
             return Err(Error::new(
@@ -172,6 +185,7 @@ impl Flow {
     fn partial_because(&self) -> Option<&'static str> {
         let Tracking { cursor, skips_loaded, .. } = &self.tracking;
         let flags = [
+            (FEED, self.reading.sources.iter().any(Endpoint::is_feed)),
             ("--limit", self.limit.is_some()),
             ("--changes", self.changes),
             ("--cursor", cursor.is_some()),
@@ -192,7 +206,11 @@ impl Flow {
                 "--mode {} deletes what the source lacks, and with {flag} that is not known",
                 mode.name()
             ))
-            .fix(format!("leave out {flag}, or use --mode upsert")));
+            .fix(if flag == FEED {
+                "use --mode upsert".into()
+            } else {
+                format!("leave out {flag}, or use --mode upsert")
+            }));
         }
         if self.limit.is_some() && self.tracking.is_on() && !self.dry_run {
             return Err(Error::new("with --limit, the position would pass rows that were not read").fix("leave it out"));

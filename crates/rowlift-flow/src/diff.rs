@@ -198,7 +198,7 @@ impl Diff {
 
 fn is_missing(endpoint: &Endpoint) -> Result<bool> {
     Ok(match endpoint {
-        Endpoint::Files(location) if location.is_standard_stream() => false,
+        Endpoint::Files(location) if location.is_standard_stream() || location.remote.is_some() => false,
         Endpoint::Files(location) => {
             let matches = glob::glob(&location.path.to_string_lossy()).into_iter().flatten();
             matches!(location.path.try_exists(), Ok(false)) && matches.count() == 0

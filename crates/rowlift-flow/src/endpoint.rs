@@ -1,6 +1,6 @@
 use rowlift_core::{Error, Result, TableName, names};
 use rowlift_databases::Connection;
-use rowlift_files::Location;
+use rowlift_files::{Address, Location};
 
 /// Where rows come from or go.
 #[derive(Clone, Debug)]
@@ -16,6 +16,9 @@ pub enum Endpoint {
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Endpoint> {
+        if let Some(location) = Location::of_feed_or_url(text)? {
+            return Ok(Endpoint::Files(location));
+        }
         // A `#` before the end of a URL's password or an ODBC attribute is part of that.
         let split = text.rsplit_once('#').filter(|(address, table)| {
             !(address.contains(':')
@@ -56,15 +59,21 @@ impl Endpoint {
     }
 
     fn spelled(&self, spell: fn(&Connection) -> String) -> String {
-        let (place, part) = match self {
-            Endpoint::Files(Location { path, sheet }) => {
-                (std::path::absolute(path).unwrap_or_default().display().to_string(), sheet.clone())
-            }
+        match self {
+            Endpoint::Files(location) => location.identity(),
             Endpoint::Database { connection, table, .. } => {
-                (spell(connection), table.as_ref().map(TableName::to_string))
+                table.iter().fold(spell(connection), |place, table| format!("{place}#{table}"))
             }
-        };
-        part.map_or(place.clone(), |part| format!("{place}#{part}"))
+        }
+    }
+
+    /// A feed shows only its newest items, so that one is absent does not mean that it was deleted.
+    pub fn is_feed(&self) -> bool {
+        matches!(self, Endpoint::Files(location) if location.is_feed)
+    }
+
+    pub fn address(&self) -> Option<&Address> {
+        if let Endpoint::Files(location) = self { location.remote.as_ref() } else { None }
     }
 
     /// Whether it has a place for each of many tables.

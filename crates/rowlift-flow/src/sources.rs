@@ -93,7 +93,16 @@ impl Reading {
 
     /// Opens a further table or file. Of this one's options only those hold that are not about one file's layout.
     pub(crate) fn open_other(&self, endpoint: &Endpoint, read: &ReadOptions) -> Result<Box<dyn Source>> {
+        // The headers are for the source's server, unless it has none.
+        let mut servers = self.sources.iter().filter_map(Endpoint::address).peekable();
+        let shares_headers = servers.peek().is_none()
+            || endpoint.address().is_some_and(|other| servers.any(|server| server.trusts(other)));
+        let mut http = self.files.http.clone();
+        if !shares_headers {
+            http.headers = Default::default();
+        }
         let files = FileOptions {
+            http,
             encoding: self.files.encoding.clone(),
             target: self.files.target.clone(),
             ..FileOptions::default()

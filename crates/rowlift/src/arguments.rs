@@ -21,6 +21,8 @@ const ENDPOINTS: &str = "\
 Endpoints:
   trips.csv  '2014/*.csv.gz'  book.xlsx#Sheet1  out/   files, globs and folders
   -                                                    standard input or output
+  https://example.org/trips.csv                        a file on the web, as a source
+  feed:https://example.org/news.rss  feed:PATH         an RSS, Atom or JSON feed, as a source
   CONNECTION#[SCHEMA.]TABLE                            a table; * in its name means many
 A CONNECTION is a path that ends in .db or .sqlite, a postgres://, mysql://, hana:// or
 snowflake:// URL, odbc:CONNECTION-STRING, or the name of a saved connection.";
@@ -248,6 +250,9 @@ pub struct SourceArguments {
     /// Add a column with each row's file
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "filename", help_heading = "Files")]
     filename_column: Option<String>,
+
+    #[command(flatten)]
+    http: crate::http_arguments::HttpArguments,
 }
 
 pub fn all_cores() -> usize {
@@ -303,6 +308,7 @@ impl SourceArguments {
             units_row: self.units_row,
             totals_row: self.totals_row,
             filename_column: self.filename_column.clone(),
+            http: self.http.resolve()?,
             ..FileOptions::default()
         };
         Ok(Reading {

@@ -57,7 +57,13 @@ impl FilterArguments {
         let values = self.argjson.as_chunks().0.iter().map(|[name, json]| Variable::json(name, json));
         let program = Program::compile(&program_text(&self.program)?, texts.chain(values).collect::<Result<_>>()?)?;
         let files = if self.files.is_empty() { &["-".into()] } else { &self.files[..] };
-        let locations: Vec<Location> = files.iter().map(|file| Location::parse(file)).collect();
+        let locate = |file: &String| match Location::of_feed_or_url(file)? {
+            Some(feed) if feed.is_feed => {
+                Err(Error::new("filter reads no feeds").fix("use rowlift copy feed:… - --jq PROGRAM"))
+            }
+            remote => Ok(remote.unwrap_or_else(|| Location::parse(file))),
+        };
+        let locations = files.iter().map(locate).collect::<Result<Vec<_>>>()?;
         let documents = Documents::open(&locations, &FileOptions { kind: self.from, ..FileOptions::default() })?;
 
         let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::JsonLines };

@@ -4,6 +4,7 @@ mod diff;
 mod display;
 mod filter;
 mod flows;
+mod http_arguments;
 mod pipes;
 mod progress_bar;
 mod script_arguments;

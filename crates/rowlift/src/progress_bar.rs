@@ -5,6 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use rowlift_core::downloads::{self, Download};
 use rowlift_flow::Progress;
 
 use crate::display;
@@ -41,9 +42,24 @@ struct Painter {
 }
 
 impl Painter {
+    fn draw_download(&self, Download { label, bytes, total }: Download) {
+        let template = match total {
+            Some(_) => "{bar:24} {percent:>3}% {decimal_bytes} of {decimal_total_bytes}, {eta} left  {wide_msg}",
+            None => "{spinner} {decimal_bytes}  {wide_msg}",
+        };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        self.bar.set_length(total.unwrap_or(bytes));
+        self.bar.set_position(bytes);
+        self.bar.set_message(format!("downloading {}", display::line(&label).trim_end()));
+    }
+
     fn draw(&mut self, progress: &Progress) {
         let state = progress.take();
         state.notices.iter().for_each(|notice| self.bar.suspend(|| display::tell(&display::line(notice))));
+        if let Some(download) = downloads::oldest() {
+            return self.draw_download(download);
+        }
+        self.bar.set_length(STEPS);
         if state.rows < std::mem::replace(&mut self.rows, state.rows) {
             self.since = Instant::now();
         }

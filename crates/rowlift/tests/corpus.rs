@@ -166,3 +166,41 @@ fn workbooks_read_as_their_cells() {
         ["Columns text, Column A int64, Column B int64, Column C int64", "put data here|1|2|3"]
     );
 }
+
+/// The expected files are what feed-rs makes of each feed. It makes up the ids that a feed lacks.
+#[test]
+fn feeds_have_their_stated_counts_and_the_values_that_another_reader_finds() {
+    let notes = read("feeds/SOURCE.txt");
+    let counts: Vec<_> = notes.lines().filter_map(|line| line.strip_prefix("  ")?.split_once(": ")).collect();
+    assert_eq!(counts.len(), 27);
+    for (name, count) in counts {
+        let (desk, source) = (Desk::new(), format!("feed:{}", corpus(&format!("feeds/input/{name}"))));
+        for counted in ["inserted", "unchanged"] {
+            assert_eq!(desk.summary(&[&source, "a.db#t", "--mode", "upsert"])[counted].to_string(), count, "{name}");
+        }
+        let ours: Vec<Value> = serde_json::from_str(&desk.copy(&[&source, "-", "--to", "json"]).succeeds()).unwrap();
+        let expected = read(&format!("feeds/expected/{}.serde.json", name.rsplit_once('.').unwrap().0));
+        let (expected, text): (Value, _) =
+            (serde_json::from_str(&expected).unwrap(), read(&format!("feeds/input/{name}")));
+        for (ours, theirs) in ours.iter().zip(expected["entries"].as_array().unwrap()) {
+            let own_id = Some(&theirs["id"]).filter(|id| text.contains(id.as_str().unwrap())).unwrap_or(&Value::Null);
+            for (column, value) in [
+                ("id", own_id),
+                ("link", &theirs["links"][0]["href"]),
+                ("title", &theirs["title"]["content"]),
+                ("summary", &theirs["summary"]["content"]),
+                ("content", &theirs["content"]["body"]),
+                ("published", &theirs["published"]),
+            ] {
+                // That reader respells addresses and tags, and its output here keeps the div around XHTML.
+                let loose = |value: &Value| {
+                    let text = value.as_str().unwrap_or_default().to_lowercase().replace("></br>", "/>");
+                    let inside = text.trim().strip_prefix("<div xmlns=\"http://www.w3.org/1999/xhtml\">");
+                    let text = inside.and_then(|inside| inside.strip_suffix("</div>")).unwrap_or(&text);
+                    text.trim_end_matches('/').split_whitespace().collect::<Vec<_>>().join(" ")
+                };
+                assert!(value.is_null() || loose(value) == loose(&ours[column]), "{name}, {column}: {}", ours[column]);
+            }
+        }
+    }
+}

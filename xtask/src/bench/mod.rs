@@ -14,6 +14,7 @@ mod measure;
 mod peers;
 mod report;
 mod shape;
+pub mod text;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -31,7 +31,8 @@ fn share(table: &Table, names: &[&String]) -> u64 {
     // No other type takes more than a UUID's 36 characters.
     let others = 36 * (names.len() - short.len() - long.len()) as u64;
     let used: u64 = short.iter().filter_map(|column| column.limits.max_chars).sum();
-    INDEX_CHARS.saturating_sub(used + others).max(1) / long.len().max(1) as u64
+    // A history adds a time to the key.
+    INDEX_CHARS.saturating_sub(used + others + 2).max(1) / long.len().max(1) as u64
 }
 
 /// The most characters that the column may have as part of a key, if it is in one.

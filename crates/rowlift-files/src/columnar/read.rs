@@ -11,8 +11,8 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::file::metadata::RowGroupMetaData;
 use rowlift_core::values::Conversion;
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Column, Delivery, Error, Part, Places, ReadOptions, Result, Source, Table, TableName,
-    Type, Version, Wishes, names,
+    At, Batch, Chunk, Chunks, Column, Error, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
+    Version, Wishes, names,
 };
 
 use super::arrow_types::{into_storage, type_of};
@@ -200,9 +200,7 @@ impl Source for ColumnarSource {
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         let mut table = self.table();
         for (index, column) in table.columns.iter_mut().enumerate() {
-            let stays_nested =
-                wishes.column(index).map_or(wishes.delivery == Delivery::Nested, |wish| wish.ty == column.ty);
-            if matches!(column.ty, Type::Nested(_)) && !stays_nested {
+            if matches!(column.ty, Type::Nested(_)) && !wishes.keeps_nested(index, &column.ty) {
                 column.ty = Type::Json;
             }
             column.untyped = false;

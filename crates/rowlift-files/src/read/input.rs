@@ -10,6 +10,7 @@ use rowlift_core::{At, Error, Part, Result, Version};
 use super::spool::Spool;
 use super::transcode;
 use crate::compression::{Compression, Reader};
+use crate::remote::Fetched;
 use crate::{FileKind, Format};
 
 /// One file or stream, which can be read any number of times.
@@ -26,6 +27,8 @@ pub struct Input {
     origin: Origin,
     /// The user's file, which stays the same when the input is rewritten.
     stored_at: Option<PathBuf>,
+    /// A hash of a remote file's content.
+    tag: Option<String>,
 }
 
 #[derive(Clone)]
@@ -56,6 +59,7 @@ impl Input {
             skipped: Vec::new(),
             origin: Origin::File(path.into()),
             stored_at: Some(path.into()),
+            tag: None,
         })
     }
 
@@ -86,7 +90,14 @@ impl Input {
             skipped: Vec::new(),
             origin: Origin::Spool(spool),
             stored_at: None,
+            tag: None,
         })
+    }
+
+    pub fn remote(label: String, fetched: &Fetched, sheet: Option<String>, kind: Option<FileKind>) -> Result<Input> {
+        let label = sheet.iter().fold(label, |label, sheet| format!("{label}#{sheet}"));
+        let input = Self::stream(label, fetched.spool.clone(), kind)?;
+        Ok(Input { size: Some(fetched.size), sheet, tag: Some(fetched.tag.clone()), ..input })
     }
 
     /// This input as `write` rewrites it into a temporary file.
@@ -130,7 +141,8 @@ impl Input {
     }
 
     pub fn version(&self) -> Option<Version> {
-        self.stored_at.as_deref().map(|path| Version::of_files(&[path]))
+        let of_content = || Some(Version { tag: self.tag.clone()?, repeats_chunks: true });
+        self.stored_at.as_deref().map(|path| Version::of_files(&[path])).or_else(of_content)
     }
 
     /// Opens an input that [`made_seekable`](Self::made_seekable) returned.

@@ -28,6 +28,12 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
             }
             continue;
         }
+        if let Some(address) = &location.remote {
+            if seen.insert((address.to_string().into(), location.sheet.clone())) {
+                listing.inputs.push(address.input(location, options)?);
+            }
+            continue;
+        }
         let source = fixed_start(&location.path).canonicalize().unwrap_or_default();
         let root = fixed_start(&location.path);
         for path in expand(&location.path)? {
@@ -73,7 +79,7 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
 pub fn tables(locations: &[Location], options: &FileOptions) -> Result<Vec<Location>> {
     let mut tables = Vec::new();
     for location in locations {
-        if location.is_standard_stream() {
+        if location.is_standard_stream() || location.remote.is_some() {
             tables.push(location.clone());
             continue;
         }
@@ -81,22 +87,23 @@ pub fn tables(locations: &[Location], options: &FileOptions) -> Result<Vec<Locat
             if let Some(pattern) = location.sheet.as_ref().filter(|sheet| sheet.contains('*')) {
                 let sheets = xlsx::visible_sheets(&path)?.into_iter();
                 let sheets = sheets.filter(|sheet| names::fits_pattern(pattern, sheet));
-                tables.extend(sheets.map(|sheet| Location { path: path.clone(), sheet: Some(sheet) }));
+                tables.extend(sheets.map(|sheet| Location { sheet: Some(sheet), ..path.clone().into() }));
             } else if path == location.path && path.is_dir() && !path.join(manifest::NAME).exists() {
                 let is_table = |path: &PathBuf| path.is_dir() || FileKind::of_path(path, options.kind).is_some();
-                tables.extend(entries(&path)?.into_iter().filter(is_table).map(|path| Location { path, sheet: None }));
+                tables.extend(entries(&path)?.into_iter().filter(is_table).map(Location::from));
             } else {
-                tables.push(Location { path, sheet: location.sheet.clone() });
+                tables.push(Location { path, ..location.clone() });
             }
         }
     }
     Ok(tables)
 }
 
-fn table_name(location: &Location) -> String {
+pub fn table_name(location: &Location) -> String {
     match &location.sheet {
         Some(sheet) => sheet.clone(),
         None if location.is_standard_stream() => "stdin".into(),
+        None if location.remote.is_some() => FileKind::stem(&location.path),
         None => {
             let named = std::path::absolute(fixed_start(&location.path)).unwrap_or_default();
             FileKind::stem(&named)

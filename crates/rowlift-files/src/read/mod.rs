@@ -6,8 +6,8 @@ pub mod documents;
 pub mod guessed;
 pub mod input;
 pub mod listing;
-mod pipe;
-mod spool;
+pub mod pipe;
+pub mod spool;
 pub mod transcode;
 pub mod written;
 
@@ -21,7 +21,7 @@ use self::input::{Input, Inputs};
 use crate::columnar::ColumnarSource;
 use crate::csv::CsvReading;
 use crate::json::JsonReading;
-use crate::{FileOptions, Format, Location, xlsx, yaml};
+use crate::{FileOptions, Format, Location, feed, xlsx, yaml};
 pub use constants::NULL_PARTITION;
 
 /// Every file of the locations as one table.
@@ -42,6 +42,12 @@ fn open_table(
     read: &ReadOptions,
     date_format_fits: Arc<AtomicBool>,
 ) -> Result<Box<dyn Source>> {
+    if locations.iter().any(|location| location.is_feed != locations[0].is_feed) {
+        return Err(Error::new("feeds and other files do not make one table").fix("copy them one after the other"));
+    }
+    if locations[0].is_feed {
+        return feed::open_source(locations, options, read);
+    }
     open_listing(listing::list(locations, options)?, options, read, date_format_fits)
 }
 

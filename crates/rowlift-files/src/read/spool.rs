@@ -76,7 +76,7 @@ impl Read for SpoolReader {
             return Err(failure.clone().into());
         }
         state.file.seek(SeekFrom::Start(self.offset))?;
-        let count = state.file.read(buffer)?;
+        let count = (&state.file).take(state.length - self.offset).read(buffer)?;
         self.offset += count as u64;
         Ok(count)
     }

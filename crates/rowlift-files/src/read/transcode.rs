@@ -7,15 +7,16 @@ use crate::compression::Reader;
 
 pub const ENCODING_FIX: &str = "name the file's encoding, as in --encoding windows-1252";
 
+pub fn encoding_named(label: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        Error::new(format!("{label:?} is not an encoding"))
+            .fix("use a name such as utf-8, utf-16le, windows-1252, iso-8859-2 or shift_jis")
+    })
+}
+
 /// Decodes by the byte order mark, else by `label`, else as UTF-8, which the parsers check cell by cell.
 pub fn to_utf8(mut bytes: Reader, label: Option<&str>) -> Result<Reader> {
-    let stated = match label {
-        Some(label) => Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            Error::new(format!("{label:?} is not an encoding"))
-                .fix("use a name such as utf-8, utf-16le, windows-1252, iso-8859-2 or shift_jis")
-        })?,
-        None => UTF_8,
-    };
+    let stated = label.map_or(Ok(UTF_8), encoding_named)?;
     let mut head = Vec::new();
     bytes.by_ref().take(3).read_to_end(&mut head)?;
     let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((stated, 0));

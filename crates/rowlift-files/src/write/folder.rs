@@ -108,7 +108,7 @@ impl Folder {
         } else {
             self.before.iter().map(|entry| self.path.join(&entry.path)).collect()
         };
-        let locations: Vec<_> = paths.into_iter().map(|path| Location { path, sheet: None }).collect();
+        let locations: Vec<_> = paths.into_iter().map(Location::from).collect();
         open_source(&locations, &self.options, read)
     }
 

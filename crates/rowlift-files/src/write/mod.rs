@@ -210,7 +210,7 @@ impl FileSink {
         } else if self.location.is_folder() {
             Box::new(Folder::claim(self.path_for(name)?, self.kind, &self.options, &self.write)?)
         } else {
-            let location = Location { path: self.path_for(name)?, sheet: self.location.sheet.clone() };
+            let location = Location { path: self.path_for(name)?, ..self.location.clone() };
             Box::new(SingleFile::claim(location, self.kind, &self.options, &self.write)?)
         };
         let existing = target.existing()?;

@@ -24,7 +24,9 @@ impl NewFiles {
             let Some(Version { tag, .. }) = source.version(&part)?.filter(|_| !part.object.is_empty()) else {
                 return Err(Error::new("--skip-loaded needs files as the source").fix("for a table use --cursor"));
             };
-            let path = std::path::absolute(&part.object)?.display().to_string();
+            let is_remote = rowlift_files::Address::is_meant_by(&part.object);
+            let path =
+                if is_remote { part.object.clone() } else { std::path::absolute(&part.object)?.display().to_string() };
             let (name, state) = (format!("{:016x}", stable_hash(&path)), format!("{tag} {path}"));
             match loaded.get(&name) {
                 Some(before) if *before == state => continue,

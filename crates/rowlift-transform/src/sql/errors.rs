@@ -12,7 +12,7 @@ pub fn into_engine(error: Error) -> DataFusionError {
 }
 
 /// One of Rowlift's own errors that has passed through the engine.
-fn ours(error: &DataFusionError) -> Option<Error> {
+pub fn ours(error: &DataFusionError) -> Option<Error> {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned()
 }

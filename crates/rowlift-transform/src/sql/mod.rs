@@ -3,9 +3,11 @@
 //! A query in which each row stands alone becomes a [`Program`] that runs on the workers that read. Any other is run
 //! by the engine itself, which threads of ours feed.
 
+mod analysis;
 mod errors;
 mod exact;
 mod familiar;
+mod lateral;
 mod memory;
 mod plan;
 mod program;

@@ -80,6 +80,7 @@ impl Planned {
             let own = origin
                 .map(|(input, position)| (&inputs[input].view.table, &inputs[input].view.table.columns[position]));
             let seen = plan.schema().field(index).name();
+            let seen = &field_name(&plan, index).filter(|_| !aliases.contains_key(seen)).unwrap_or(seen).to_string();
             // A name in its own engine's natural case takes the source's.
             let name = match (aliases.get(seen), own) {
                 (Some((typed, is_quoted)), _) if *is_quoted || !upper_case => typed.clone(),
@@ -132,6 +133,20 @@ fn source_of(plan: &LogicalPlan, index: usize) -> (&LogicalPlan, usize) {
 fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
     let (LogicalPlan::TableScan(scan), position) = source_of(plan, index) else { return None };
     Some((input_of(scan)?, position))
+}
+
+/// The field's own name, for a column that is a field of a struct.
+fn field_name(plan: &LogicalPlan, index: usize) -> Option<&str> {
+    let seen = plan.schema().field(index).name();
+    let name = match source_of(plan, index) {
+        (LogicalPlan::Projection(projection), index) => match &projection.expr[index] {
+            Expr::ScalarFunction(call) if call.name() == "get_field" => seen.strip_suffix(']')?.rsplit_once('[')?.1,
+            _ => return None,
+        },
+        (LogicalPlan::Unnest(unnest), _) if !unnest.struct_type_columns.is_empty() => seen.rsplit_once('.')?.1,
+        _ => return None,
+    };
+    Some(name)
 }
 
 fn is_json(plan: &LogicalPlan, index: usize) -> bool {

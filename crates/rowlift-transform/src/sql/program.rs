@@ -13,7 +13,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use rowlift_core::{Batch, Column, Misfit, Result, Source, Table, Test, Type, Use, Wishes};
 
 use super::Sql;
-use super::errors::plain_words;
+use super::errors::{ours, plain_words};
 use super::plan::{Named, Planned, has_node, scans};
 use super::view::{View, delivered, stored};
 use crate::row_wise::Output;
@@ -139,14 +139,22 @@ impl Program {
             return Ok(evaluated);
         }
         let rows = sound(&batch.misfits);
-        self.find_failures(&input, &rows, 0..rows.len(), &mut batch.misfits);
+        self.find_failures(&input, &rows, 0..rows.len(), &mut batch.misfits)?;
         self.evaluate(&input, Some(sound(&batch.misfits)))
             .map_err(|error| rowlift_core::Error::new(plain_words(&error)).at(self.flag))
     }
 
-    fn find_failures(&self, input: &RecordBatch, rows: &[usize], among: Range<usize>, misfits: &mut Vec<Misfit>) {
-        let Err(error) = self.evaluate(input, Some(rows[among.clone()].into())) else { return };
+    fn find_failures(
+        &self,
+        input: &RecordBatch,
+        rows: &[usize],
+        among: Range<usize>,
+        misfits: &mut Vec<Misfit>,
+    ) -> Result<()> {
+        let Err(error) = self.evaluate(input, Some(rows[among.clone()].into())) else { return Ok(()) };
         match among.len() {
+            // A model that cannot be loaded, say, is no row's fault.
+            _ if let Some(error) = ours(&error) => return Err(error),
             0 => {}
             1 => misfits.push(Misfit::row(
                 rows[among.start],
@@ -154,10 +162,11 @@ impl Program {
                 "guard the expression with CASE, NULLIF or TRY_CAST",
             )),
             count => {
-                self.find_failures(input, rows, among.start..among.start + count / 2, misfits);
-                self.find_failures(input, rows, among.start + count / 2..among.end, misfits);
+                self.find_failures(input, rows, among.start..among.start + count / 2, misfits)?;
+                self.find_failures(input, rows, among.start + count / 2..among.end, misfits)?;
             }
         }
+        Ok(())
     }
 
     fn evaluate(&self, input: &RecordBatch, mut rows: Option<Vec<usize>>) -> Result<Evaluated, DataFusionError> {

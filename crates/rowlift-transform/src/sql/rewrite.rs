@@ -4,17 +4,18 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CharacterLength, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, ObjectName, Query, SetExpr, SetOperator, SetQuantifier, TableFactor, Value, VisitorMut,
+    FunctionArguments, Ident, ObjectName, Query, Select, SetExpr, SetOperator, SetQuantifier, TableFactor, Value,
+    VisitorMut,
 };
 use rowlift_core::Error;
 
-use super::exact;
+use super::{exact, lateral};
 
 pub struct Rewriter {
     pub wide_sums: bool,
 }
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
     Expr::Function(ast::Function {
         name: ObjectName::from(vec![Ident::new(name)]),
@@ -75,9 +76,18 @@ impl VisitorMut for Rewriter {
         }
     }
 
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        lateral::absorb_unnests(select);
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         match table {
             TableFactor::Table { sample: Some(_), .. } => refuse("TABLESAMPLE", "use WHERE random() < 0.1"),
+            _ if lateral::unnested(table).is_some() => refuse(
+                "unnest in this place",
+                "put it right after its table, as in FROM src, unnest(list) AS item, or in the SELECT list of a subquery",
+            ),
             _ => ControlFlow::Continue(()),
         }
     }

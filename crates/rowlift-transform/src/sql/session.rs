@@ -34,7 +34,8 @@ pub fn state(options: &SqlOptions) -> Result<SessionState> {
     state.register_expr_planner(Arc::new(Familiar))?;
     state.register_function_rewrite(Arc::new(Familiar))?;
     state.register_function_rewrite(Arc::new(Microseconds))?;
-    exact::aggregate_helpers().into_iter().try_for_each(|function| state.register_udf(function).map(drop))?;
+    let mut functions = exact::aggregate_helpers().into_iter().chain(super::analysis::functions(options.jobs));
+    functions.try_for_each(|function| state.register_udf(function).map(drop))?;
     state.mark_start_execution();
     // Few targets hold nanoseconds.
     let start = &mut state.execution_props_mut().query_execution_start_time;

@@ -14,6 +14,11 @@ pub struct Ran {
     pub stderr: String,
 }
 
+/// Where the models stay from one run of the tests to the next.
+pub fn models_folder() -> PathBuf {
+    rowlift_testkit::cache::folder().join("models")
+}
+
 impl Desk {
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
@@ -38,6 +43,7 @@ impl Desk {
     fn prepare(&self, mut command: Command) -> Command {
         command.current_dir(self.0.path()).env("TZ", "Pacific/Chatham").env("LC_ALL", "C");
         command.env("ROWLIFT_CONFIG", self.path(".home/connections.yaml")).env("XDG_STATE_HOME", self.path(".home"));
+        command.env("XDG_CACHE_HOME", self.path(".home/cache")).env("HF_HUB_CACHE", models_folder());
         command.env("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
