@@ -41,7 +41,7 @@ type Registered = (&'static [&'static str], Connector, Option<&'static dyn Captu
 /// Each connector with the URL schemes that name it, and its way of following changes.
 const CONNECTORS: &[Registered] = &[
     (&["sqlite"], sqlite::connect, None),
-    (&["postgres", "postgresql"], postgres::connect, None),
+    (&["postgres", "postgresql"], postgres::connect, Some(&postgres::Replication)),
     (&["mysql", "mariadb"], mysql::connect, None),
     (&["hana"], hana::connect, None),
     (&["snowflake"], snowflake::connect, None),

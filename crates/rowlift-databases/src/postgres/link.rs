@@ -11,7 +11,7 @@ use tokio_postgres::error::DbError;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::login;
+use super::login::Login;
 use crate::session::{CONNECT_FIX, Purpose, SPACE_FIX, TextRow, denied};
 use crate::{Connection, catalog, tls};
 
@@ -48,7 +48,8 @@ pub fn settings(purpose: Purpose) -> String {
 
 impl Link {
     pub fn open(connection: &Connection, purpose: Purpose) -> Result<Link> {
-        let (config, tls) = login::config(connection)?;
+        let Login { config, tls, .. } = Login::of(connection)?;
+        let tls = tls.map(|tls| MakeRustlsConnect::new(tls.config));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let connect = async {
             match tls.clone() {
@@ -160,7 +161,12 @@ pub fn translate(error: tokio_postgres::Error) -> Error {
     let detail = from_server.detail().map(|detail| format!(" ({})", detail.trim_end_matches('.'))).unwrap_or_default();
     let plain = Error::new(format!("{}{detail}", from_server.message()));
     let plain = from_server.hint().into_iter().fold(plain, Error::fix);
-    match from_server.code().code() {
+    classified(plain, from_server.code().code(), copy_row(from_server))
+}
+
+/// Gives a server's error its kind and fix, by its code.
+pub fn classified(plain: Error, code: &str, row: Option<u64>) -> Error {
+    match code {
         "28P01" | "28000" => denied(plain),
         "3D000" => plain.fix("check the database's name at the end of the URL, or create the database"),
         "3F000" => plain.fix("create the schema first"),
@@ -174,7 +180,7 @@ pub fn translate(error: tokio_postgres::Error) -> Error {
         code if code.starts_with("08") => plain.with_kind(ErrorKind::Transient),
         // Bad data, broken constraints, an entry too large for its index, and what a trigger raises.
         code if ["22", "23", "54000", "P0001"].iter().any(|class| code.starts_with(class)) => {
-            plain.with_kind(ErrorKind::Refused { row: copy_row(from_server) })
+            plain.with_kind(ErrorKind::Refused { row })
         }
         _ => plain,
     }

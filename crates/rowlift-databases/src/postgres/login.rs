@@ -6,7 +6,6 @@ use std::time::Duration;
 use rowlift_core::Result;
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Connection, tls};
 
@@ -14,7 +13,16 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(format!("PG{}", name.to_uppercase())).ok().filter(|value| !value.is_empty())
 }
 
-pub fn config(connection: &Connection) -> Result<(Config, Option<MakeRustlsConnect>)> {
+pub struct Login {
+    pub config: Config,
+    pub tls: Option<tls::Tls>,
+    /// The server's own, though a tunnel may lead there.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Login {
+pub fn of(connection: &Connection) -> Result<Login> {
     connection.check_options(&[Connection::NETWORK_OPTIONS, &["options", "application_name"]])?;
     let host = connection.host.clone().or_else(|| variable("host")).unwrap_or("localhost".into());
     let port = connection.port.or_else(|| variable("port")?.parse().ok()).unwrap_or(5432);
@@ -44,7 +52,8 @@ pub fn config(connection: &Connection) -> Result<(Config, Option<MakeRustlsConne
     config.ssl_mode(
         tls.as_ref().map_or(SslMode::Disable, |tls| if tls.optional { SslMode::Prefer } else { SslMode::Require }),
     );
-    Ok((config, tls.map(|tls| MakeRustlsConnect::new(tls.config))))
+    Ok(Login { config, tls, host, port })
+}
 }
 
 /// Like psql, this passes over a file that others may read.

@@ -5,6 +5,7 @@ mod decode;
 mod dialect;
 mod encode;
 mod link;
+mod log;
 mod login;
 mod numeric;
 mod parameters;
@@ -23,6 +24,7 @@ pub use self::catalog::columns;
 pub use self::dialect::Postgres;
 use self::link::Link;
 pub use self::link::settings;
+pub use self::log::Replication;
 pub use self::source::{Size, lock, measure, page_condition};
 use crate::dialect::Dialect;
 use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
@@ -138,6 +140,6 @@ impl Session for PostgresSession {
         _: &SourceOptions,
         read: &ReadOptions,
     ) -> Result<Vec<Box<dyn Source>>> {
-        source::open(self.link, relations, read)
+        source::open(self.link, relations, read, None)
     }
 }

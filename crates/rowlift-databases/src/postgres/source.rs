@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use rowlift_core::values::Builder;
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName, Type,
+    At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName,
     Version, Wishes,
 };
 use tokio_postgres::CopyOutStream;
@@ -14,7 +14,7 @@ use tokio_postgres::CopyOutStream;
 use super::decode::{self, Decoder};
 use super::dialect::Postgres;
 use super::link::Link;
-use super::{COPY_HEADER, COPY_TRAILER, ENGINE, catalog, types};
+use super::{COPY_HEADER, COPY_TRAILER, catalog, types};
 use crate::Connection;
 use crate::catalog::{Kind, cells};
 use crate::dialect::Dialect;
@@ -22,7 +22,10 @@ use crate::pushdown::Pushdown;
 use crate::session::{Purpose, Query, Relation};
 use crate::source::{Pool, Pooled, finish_batch, part_count, places, range_condition, split_range};
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+fn begin(snapshot: Option<&str>) -> String {
+    let import = snapshot.map(|id| format!("; SET TRANSACTION SNAPSHOT {}", Postgres.literal(id)));
+    format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{}", import.unwrap_or_default())
+}
 
 /// Connections that all see the same moment. The first one made the snapshot, and keeps it alive.
 struct Snapshot {
@@ -37,7 +40,7 @@ impl Snapshot {
             let id = self.id.as_ref().ok_or_else(|| Error::new("the snapshot cannot be shared"))?;
             let link =
                 Link::open(&self.connection, Purpose::Read).map_err(|error| self.connection.unreachable(error))?;
-            link.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", Postgres.literal(id)))?;
+            link.query(&begin(Some(id)))?;
             Ok(link)
         })
     }
@@ -53,9 +56,10 @@ pub struct Size {
     pub rows: Option<u64>,
 }
 
-pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions) -> Result<Vec<Box<dyn Source>>> {
+/// The rows are those of an exported snapshot, or else the present ones.
+pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions, exported: Option<&str>) -> Result<Vec<Box<dyn Source>>> {
     let connection = link.connection.clone();
-    link.query(&format!("{BEGIN}; {}", lock(&relations).unwrap_or_default())).at(&connection)?;
+    link.query(&format!("{}; {}", begin(exported), lock(&relations).unwrap_or_default())).at(&connection)?;
     let names: Vec<&TableName> = relations.iter().filter_map(|relation| Some(&relation.table()?.name)).collect();
     let sizes = measure(&mut |sql| link.query(sql), &names).at(&connection)?;
     let readers = options.jobs.min(connection.max_connections);
@@ -177,20 +181,7 @@ impl Source for PostgresSource {
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
-        self.settled = self.table();
-        for (position, column) in self.settled.columns.iter_mut().enumerate() {
-            let wish = wishes.column(position);
-            let stays_home = wishes.engine == Some(ENGINE) && wish.is_none_or(|wish| wish.ty != Type::Json);
-            // Only text can hold a decimal's NaN.
-            let keeps_nan = wish.map_or(stays_home || wishes.is_for_text_file(), |wish| {
-                wish.is_declared_like(column) || matches!(wish.ty, Type::Text | Type::Numeric)
-            });
-            if matches!(column.ty, Type::Decimal { .. }) && types::has_codec(column) && keeps_nan {
-                column.ty = Type::Numeric;
-            } else if types::is_array(column) && !stays_home {
-                column.ty = Type::Json;
-            }
-        }
+        self.settled = types::settled(&self.table, wishes);
         let plans =
             self.settled.columns.iter().zip(self.column_names()).map(|(column, name)| decode::plan(column, &name));
         let (expressions, decoders): (Vec<_>, _) = plans.unzip();

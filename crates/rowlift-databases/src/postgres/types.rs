@@ -1,6 +1,6 @@
 //! PostgreSQL's types and Rowlift's, both ways.
 
-use rowlift_core::{Column, Limits, Native, Type};
+use rowlift_core::{Column, Limits, Native, Table, Type, Wishes};
 use tokio_postgres::types::{Kind, Type as Pg};
 
 use super::ENGINE;
@@ -97,6 +97,25 @@ pub fn column(name: &str, native: Native, modifier: i32) -> Column {
         limits.unrounded = Some(pg.name().into());
     }
     Column { limits, native: Some(native), ..Column::new(name, ty) }
+}
+
+/// The table in the types in which it is read.
+pub fn settled(table: &Table, wishes: &Wishes) -> Table {
+    let mut settled = table.clone();
+    for (position, column) in settled.columns.iter_mut().enumerate() {
+        let wish = wishes.column(position);
+        let stays_home = wishes.engine == Some(ENGINE) && wish.is_none_or(|wish| wish.ty != Type::Json);
+        // Only text can hold a decimal's NaN.
+        let keeps_nan = wish.map_or(stays_home || wishes.is_for_text_file(), |wish| {
+            wish.is_declared_like(column) || matches!(wish.ty, Type::Text | Type::Numeric)
+        });
+        if matches!(column.ty, Type::Decimal { .. }) && has_codec(column) && keeps_nan {
+            column.ty = Type::Numeric;
+        } else if is_array(column) && !stays_home {
+            column.ty = Type::Json;
+        }
+    }
+    settled
 }
 
 /// The column that a new table gets for a source's.
