@@ -77,6 +77,7 @@ pub struct Commit {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are rows")]
 pub enum TableChange {
     Rows(ChangedRows),
     /// All rows go: the table was truncated, or it is read whole again and its rows follow.

@@ -10,6 +10,12 @@ pub enum ErrorKind {
     Failed,
     /// The server refused the user or the password.
     Denied,
+    /// No connection could be made. A server that was there a moment ago may be restarting.
+    Unreachable,
+    /// A file is not there, or not yet.
+    Missing,
+    /// Another process is at the same work.
+    Busy,
     /// The database refused a row. `row` counts from 0 within the statement, where the database tells it.
     Refused { row: Option<u64> },
     /// A connection broke or a transaction lost a conflict, and nothing was published: another attempt may succeed.
@@ -139,7 +145,9 @@ impl From<io::Error> for Error {
         let plain = Error::new(text.split(" (os error").next().unwrap_or(&text));
         match error.kind() {
             io::ErrorKind::BrokenPipe => plain.with_kind(ErrorKind::ClosedPipe),
-            io::ErrorKind::NotFound => plain.fix("check the path; it is relative to the current folder"),
+            io::ErrorKind::NotFound => {
+                plain.with_kind(ErrorKind::Missing).fix("check the path; it is relative to the current folder")
+            }
             io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                 plain.fix("check the permissions of the file and its folder, or choose another place")
             }

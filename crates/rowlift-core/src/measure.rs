@@ -62,10 +62,22 @@ impl Seen {
         self.longest = self.longest.max(other.longest);
     }
 
-    fn narrow(&self, column: &mut Column, traits: &SinkTraits) {
+    /// All the target's digits, with ten after the point where the values allow that.
+    fn roomy_decimal(&self, traits: &SinkTraits) -> Option<Type> {
+        let digits = traits.decimal_digits?;
+        let (whole, scale) = match self.numbers.decimal() {
+            Some(Type::Decimal { precision, scale }) => (precision - scale, scale),
+            _ => self.numbers.is_empty().then_some((0, 0))?,
+        };
+        (whole + scale <= digits).then(|| Type::Decimal { precision: digits, scale: scale.max(10.min(digits - whole)) })
+    }
+
+    fn narrow(&self, column: &mut Column, traits: &SinkTraits, leaves_room: bool) {
         let holds =
             |ty: &Type| matches!(*ty, Type::Decimal { precision, .. } if Some(precision) <= traits.decimal_digits);
         match column.ty {
+            Type::Numeric if leaves_room => column.ty = self.roomy_decimal(traits).unwrap_or(Type::Numeric),
+            _ if leaves_room && !has_length(&column.ty) => {}
             Type::Numeric => column.ty = self.numbers.decimal().filter(holds).unwrap_or(Type::Numeric),
             Type::UINT64 if !self.is_wide => column.ty = Type::INT64,
             Type::Time(_) if traits.lacks_time_fractions && self.second_digits == 0 => column.ty = Type::Time(0),
@@ -81,13 +93,22 @@ impl Seen {
     }
 }
 
-/// Narrows the columns at the given positions. Unless `thorough`, at most the first part is looked at.
+#[derive(Clone, Copy)]
+pub struct Look {
+    pub jobs: usize,
+    /// Otherwise at most the first part is looked at.
+    pub thorough: bool,
+    /// More rows will come, so a type must hold more than what was seen.
+    pub leaves_room: bool,
+}
+
+/// Narrows the columns at the given positions.
 pub fn narrow(
     source: &dyn Source,
     columns: &mut [Column],
     positions: &[usize],
     traits: &SinkTraits,
-    (jobs, thorough): (usize, bool),
+    Look { jobs, thorough, leaves_room }: Look,
 ) -> Result<()> {
     // All but a number's digits are nearly always few, so that is assumed without a look.
     let has_number = positions.iter().any(|&position| columns[position].ty == Type::Numeric);
@@ -107,6 +128,9 @@ pub fn narrow(
     };
     let shape = Shape { parts: parts.len(), workers: jobs, open_parts: source.max_open_parts() };
     pump::run(shape, &|part| source.open(&parts[part]), &work, &|| ())?;
-    positions.iter().zip(all.into_inner()).for_each(|(&position, seen)| seen.narrow(&mut columns[position], traits));
+    positions
+        .iter()
+        .zip(all.into_inner())
+        .for_each(|(&position, seen)| seen.narrow(&mut columns[position], traits, leaves_room));
     Ok(())
 }

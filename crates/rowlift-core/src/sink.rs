@@ -93,6 +93,8 @@ pub struct WriteOptions {
     pub stores_position: bool,
     /// The rows are changes, some of them deletes. Of several for one key, the last counts.
     pub changes: bool,
+    /// The source's changes will be written after its rows.
+    pub is_followed: bool,
     /// SQL that confines deletion by absence to the target's rows that it matches.
     pub scope: Option<String>,
 }
@@ -170,6 +172,14 @@ impl std::ops::AddAssign for Changes {
         self.updated += other.updated;
         self.deleted += other.deleted;
         self.unchanged += other.unchanged;
+    }
+}
+
+impl std::iter::Sum for Changes {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|changes| sum += changes);
+        sum
     }
 }
 

@@ -83,6 +83,17 @@ pub trait Chunk: Send {
     }
 }
 
+/// Rows that are already decoded.
+impl Chunk for Batch {
+    fn weight(&self) -> u64 {
+        0
+    }
+
+    fn decode(self: Box<Self>) -> Result<Batch> {
+        Ok(*self)
+    }
+}
+
 /// Chunks whose batches pass through `change` when they are decoded.
 pub fn mapped<'s, S: Sync>(
     chunks: Chunks<'s, Box<dyn Chunk + 's>>,

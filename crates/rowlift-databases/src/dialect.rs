@@ -47,6 +47,8 @@ pub struct Traits {
     pub locks_outlive_clients: bool,
     /// The number 7 equals the text `7 up`.
     pub takes_text_for_numbers: bool,
+    /// `WHERE EXISTS` is tested for every row of a table, where `WHERE key IN` uses its index.
+    pub scans_for_exists: bool,
 }
 
 impl Traits {
@@ -74,6 +76,7 @@ impl Traits {
         enforces_keys: true,
         locks_outlive_clients: false,
         takes_text_for_numbers: false,
+        scans_for_exists: false,
     };
 }
 
@@ -114,6 +117,8 @@ pub struct Transaction<'a> {
     pub exclusive: bool,
     /// Foreign keys among the tables form a cycle, so no order of statements satisfies them all.
     pub tangled: bool,
+    /// The source will forget these changes, so the commit must outlast a crash whatever the server's habit.
+    pub must_last: bool,
 }
 
 pub trait Dialect: Send + Sync {
@@ -177,6 +182,21 @@ pub trait Dialect: Send + Sync {
     /// Where a disposable table for `target` goes.
     fn scratch_name(&self, target: &TableName, name: String) -> TableName {
         target.sibling(name)
+    }
+
+    /// The name of a disposable table that only its session sees, and that ends with it.
+    fn private_name(&self, _name: String) -> Option<TableName> {
+        None
+    }
+
+    /// Empties such a table within a transaction, where deleting its rows leaves their remains.
+    fn truncate_private(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Sets a session up for many small joins, from a scratch table to targets that may be `indexed` by their keys.
+    fn expect_changes(&self, _indexed: bool) -> Option<String> {
+        None
     }
 
     /// A query with a row if the user-defined type exists.

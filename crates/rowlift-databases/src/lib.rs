@@ -24,10 +24,10 @@ mod streamed;
 mod tab_separated;
 mod user_statement;
 
-pub use capture::{LogOptions, open_log, remove_log, retained_log};
+pub use capture::{LogOptions, has_log, open_log, remove_log, retained_log, shown_position};
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use progress::StoredProgress;
-pub use sink::open_sink;
+pub use sink::{LiveRows, LiveTables, open_sink};
 
 pub use source::{Selection, SourceOptions, list_tables, open_sources};
 pub use user_statement::UserStatement;

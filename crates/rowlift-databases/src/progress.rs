@@ -9,7 +9,7 @@ use crate::Connection;
 use crate::catalog::{self, cells};
 use crate::dialect::Dialect;
 use crate::session::{Purpose, Session};
-use crate::sink::{create_own_table, has_rows};
+use crate::sink::{create_own_table, has_rows, take_flow_lease};
 
 const NAME: &str = "_rowlift_progress";
 const HEAD: &str = "-";
@@ -142,6 +142,11 @@ impl StoredProgress {
             })
         };
         names::pair(tables, &all).into_iter().map(holds).collect()
+    }
+
+    /// Holds a followed flow's lease until this is dropped.
+    pub fn lease(&mut self, flow: u64) -> Result<()> {
+        take_flow_lease(&mut *self.session, flow)
     }
 
     pub fn forget(&mut self, flow: &str) -> Result<()> {

@@ -43,7 +43,10 @@ pub fn open_sources(
             let sql = with_values(without_terminator(sql, dialect.lexicon()), values, &*dialect)?;
             (vec![Relation::Query(sql)], Vec::new())
         }
-        Selection::Tables(names) => select_tables(&mut *session, names, options).at(connection)?,
+        Selection::Tables(names) => {
+            let (tables, passed_over) = select_tables(&mut *session, names, options).at(connection)?;
+            (tables.into_iter().map(|table| Relation::Table(Box::new(table))).collect(), passed_over)
+        }
     };
     Ok((session.into_sources(relations, options, read)?, passed_over))
 }
@@ -69,7 +72,7 @@ pub fn select_tables(
     session: &mut dyn Session,
     wanted: &[TableName],
     options: &SourceOptions,
-) -> Result<(Vec<Relation>, Vec<String>)> {
+) -> Result<(Vec<catalog::Described>, Vec<String>)> {
     let schema = catalog::schema_of(session, wanted.first())?;
     let all = catalog::relations(session, &schema)?;
     let all_names: Vec<&str> = all.iter().map(|(name, _)| name.as_str()).collect();
@@ -113,7 +116,7 @@ pub fn select_tables(
         return Err(Error::new(format!("a row policy may hide rows of {} from this user", hidden.table.name.name))
             .fix("read as a user who sees every row, or add --visible-rows to take the visible ones for all"));
     }
-    Ok((tables.into_iter().map(|table| Relation::Table(Box::new(table))).collect(), passed_over))
+    Ok((tables, passed_over))
 }
 
 /// Cuts `whole` into about `count` parts. The outer two are open-ended, so that no row falls outside.

@@ -22,6 +22,7 @@ pub use json::{JsonRows, write_json_lines};
 pub use manifest::NAME as MANIFEST;
 pub use options::{FileOptions, Location, Verdict};
 pub use read::documents::{DocumentBlock, Documents};
+pub use read::listing::present_files;
 pub use read::written::{Written, temporary_file};
 pub use read::{open_each, open_source};
 pub use remote::{Address, HttpOptions, http};

@@ -1,4 +1,6 @@
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rowlift_core::Result;
 use rowlift_core::values::number::Mark;
@@ -73,6 +75,11 @@ impl Location {
         spelled_alike || same_file::is_same_file(&self.path, &other.path).unwrap_or(false)
     }
 
+    /// Whether it is a folder or a pattern.
+    pub fn is_many(&self) -> bool {
+        self.is_folder() || crate::read::listing::is_pattern(&self.path)
+    }
+
     pub fn is_folder(&self) -> bool {
         self.path.to_string_lossy().ends_with(std::path::is_separator) || self.path.is_dir()
     }
@@ -117,6 +124,8 @@ pub struct FileOptions {
     pub http: HttpOptions,
     /// The run's own target, which a folder or glob around it does not include.
     pub target: Option<PathBuf>,
+    /// The only files to read of those that the source names.
+    pub only: Option<Arc<HashSet<PathBuf>>>,
     pub partition_by: Vec<String>,
     pub max_file_size: Option<u64>,
 }

@@ -1,8 +1,8 @@
 //! One try at a flow: agree on the columns, stage every table, publish.
 
-use rowlift_core::values::Conversion;
-use rowlift_core::{Changes, Checkpoint, Column, Error, PlannedLoad, Receipt, Result, Sink, Source, Stage, names};
+use rowlift_core::{Changes, Checkpoint, Column, Error, PlannedLoad, Receipt, Result, Sink, Source, Stage};
 
+use crate::fitting::Fitting;
 use crate::negotiate::{Settled, Written};
 use crate::rejects::{Rejects, RejectsFile};
 use crate::report::ColumnSummary;
@@ -10,7 +10,7 @@ use crate::resume::Pieces;
 use crate::shelf::Shelf;
 use crate::sources::Sources;
 use crate::tracking::Tracker;
-use crate::transfer::{Channel, Counts, Transfer};
+use crate::transfer::{Counts, Transfer};
 use crate::{Flow, Progress, Summary, TableSummary};
 
 pub struct Attempt<'a> {
@@ -69,7 +69,7 @@ impl Attempt<'_> {
         if flow.reads_database() {
             sources.all.clear();
         }
-        let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink));
+        let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink, &receipts));
         let changes = if flow.only_reads() {
             receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect()
         } else {
@@ -85,7 +85,7 @@ impl Attempt<'_> {
         let rejects_receipt = rejects.map(Rejects::finish).transpose()?;
         if !flow.dry_run {
             rejects_file.zip(rejects_receipt).map(|(file, receipt)| file.publish(receipt)).transpose()?;
-            Tracker::publish_beside(&flow.target, position, || sink.publish(receipts))?;
+            Tracker::publish_beside(position, || sink.publish(receipts))?;
             sources.tracker.iter().for_each(|tracker| tracker.note_run(flow, &summary));
             Shelf::clear(flow);
         }
@@ -130,19 +130,9 @@ impl Attempt<'_> {
         let format =
             stage.as_ref().and_then(|stage| stage.native_format()).filter(|_| may_pass_through && has_firm_key);
         let native = format.is_some_and(|format| leg.source.accept_native(&format));
-        let channel = |(&Written { position, sampled }, column): (&Written, &Column)| Channel {
-            position,
-            sampled,
-            conversion: Conversion::new(&settled.table.columns[position].ty, column),
-        };
-        let offered: Vec<&String> = planned.columns.iter().map(|column| &column.name).collect();
-        let time = names::pair(self.flow.keys.valid_from.as_slice(), &offered).into_iter().flatten();
         let transfer = Transfer {
             source: leg.source,
-            table: &settled.table,
-            channels: settled.written.iter().zip(&planned.columns).map(channel).collect(),
-            key: &planned.key,
-            key_and_time: planned.key.iter().copied().chain(time).collect(),
+            fitting: Fitting::new(settled, planned, self.flow),
             stage: stage.as_deref(),
             native,
             keeps_order,

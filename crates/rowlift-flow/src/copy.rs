@@ -59,10 +59,22 @@ const PAUSES: [Duration; 5] = [
 /// A server may ask for a pause, and a run that is not live waits this long at most.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Runs a flow once. An attempt that fails publishes nothing, so starting again never repeats a row.
 pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
-    flow.check()?;
-    let mut flow = flow.within_connection_caps()?;
+    match &flow.tracking.follow {
+        Some(follow) => crate::follow::follow(&flow.within_connection_caps()?, follow, progress),
+        None => {
+            flow.check().and_then(|()| run_once(&flow.within_connection_caps()?, progress, &mut Flow::open_sources))
+        }
+    }
+}
+
+/// An attempt that fails publishes nothing, so starting again never repeats a row.
+pub(crate) fn run_once(
+    flow: &Flow,
+    progress: &Progress,
+    open: &mut dyn FnMut(&Flow) -> Result<Sources>,
+) -> Result<Summary> {
+    let mut flow = flow.clone();
     let started = Instant::now();
     // A command at the far end of the pipe may be reading the target's file, so it must finish before that is locked.
     let into_file = matches!(&flow.target, Endpoint::Database { connection, .. } if connection.file().is_some());
@@ -76,8 +88,11 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
         let mut attempt = || {
             let sources = match &mut sources {
                 Some(sources) => sources,
-                none => none.insert(flow.open_sources()?),
+                none => none.insert(open(&flow)?),
             };
+            if sources.tracker.as_ref().is_some_and(Tracker::has_seen_all) {
+                return Ok(Summary::default());
+            }
             let sink = flow.open_sink(sources)?;
             (opened, can_repeat) = (true, !sink.traits().irrevocable);
             Attempt { flow: &flow, progress, thorough: thorough || !can_repeat }.run(sources, sink)
@@ -87,9 +102,13 @@ pub fn copy(flow: &Flow, progress: &Progress) -> Result<Summary> {
             Err(error) => error,
         };
         // A server that has just dropped us may refuse connections for a while.
-        let is_recovering = !opened && pauses.len() < PAUSES.len() && error.kind() == ErrorKind::Failed;
+        let is_recovering = !opened
+            && pauses.len() < PAUSES.len()
+            && matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unreachable);
         match error.kind() {
             _ if !can_repeat => return Err(error),
+            // A followed flow has a patience of its own.
+            ErrorKind::Transient if flow.tracking.follow.is_some() => return Err(error),
             ErrorKind::Misguess if !thorough => thorough = true,
             ErrorKind::LateEmptyRow if !flow.target_files.keep_empty_rows => flow.target_files.keep_empty_rows = true,
             ErrorKind::Raced if races.next().is_some() => wait(interrupt::POLL)?,
@@ -267,16 +286,19 @@ impl Flow {
         (self.memory / self.jobs / 64).clamp(16 << 10, 1 << 20)
     }
 
-    fn open_sources(&self) -> Result<Sources> {
-        let read = ReadOptions {
+    pub(crate) fn read_options(&self) -> ReadOptions {
+        ReadOptions {
             jobs: self.jobs,
             chunk_bytes: self.chunk_bytes(),
             limit: self.limit.filter(|_| !self.transformation.may_filter()),
             keep_raw: self.rejects.is_some(),
-        };
-        let mut sources = self.reading.open(self.target.has_wildcard(), &read)?;
+        }
+    }
+
+    /// Refuses a target that does not suit one table, or `many`.
+    pub(crate) fn check_target(&self, many: bool) -> Result<()> {
         match &self.target {
-            Endpoint::Database { table: Some(table), .. } if sources.many && !self.target.has_wildcard() => {
+            Endpoint::Database { table: Some(table), .. } if many && !self.target.has_wildcard() => {
                 Err(Error::new(format!("several tables cannot go to the one table {table}"))
                     .fix("name one source table, or end the target in #*"))
             }
@@ -285,16 +307,25 @@ impl Flow {
             {
                 Err(Error::new("the target needs a table's name").fix("add it, as in #report"))
             }
-            _ => {
-                sources.tracker = self.tracking.is_on().then(|| Tracker::start(self, &mut sources.all)).transpose()?;
-                self.transformation.apply(&mut sources, self, &read)?;
-                if self.changes {
-                    sources.all =
-                        sources.all.into_iter().map(|source| Delta::over(source, self.mode)).collect::<Result<_>>()?;
-                }
-                Ok(sources)
-            }
+            _ => Ok(()),
         }
+    }
+
+    pub(crate) fn open_sources(&self) -> Result<Sources> {
+        let read = self.read_options();
+        let mut sources = self.reading.open(self.target.has_wildcard(), &read)?;
+        self.check_target(sources.many)?;
+        sources.tracker =
+            self.tracking.is_on().then(|| Tracker::start(self, &mut sources.all, sources.many)).transpose()?;
+        if sources.tracker.as_ref().is_some_and(Tracker::has_seen_all) {
+            return Ok(sources);
+        }
+        self.transformation.apply(&mut sources, self, &read)?;
+        if self.changes {
+            sources.all =
+                sources.all.into_iter().map(|source| Delta::over(source, self.mode)).collect::<Result<_>>()?;
+        }
+        Ok(sources)
     }
 
     pub(crate) fn write_options(&self) -> WriteOptions {
@@ -332,6 +363,7 @@ impl Flow {
             partial: self.partial_because().is_some(),
             stores_position: self.tracking.is_on(),
             changes: self.changes,
+            is_followed: self.tracking.follow.is_some(),
             scope: self.scope.clone(),
             source_may_need_target: self.inputs().any(may_need_target),
         }

@@ -96,6 +96,17 @@ impl Endpoint {
     }
 }
 
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Endpoint::Files(location) if location.is_standard_stream() => f.write_str("stdout"),
+            Endpoint::Files(location) => location.path.display().fmt(f),
+            Endpoint::Database { connection, table: Some(table), .. } => write!(f, "{connection}#{table}"),
+            Endpoint::Database { connection, .. } => connection.fmt(f),
+        }
+    }
+}
+
 /// Reads `TABLE` or `SCHEMA.TABLE`. Double quotes protect a dot.
 fn table_name(text: &str, has_schemas: bool) -> Result<TableName> {
     let mut quoted = false;

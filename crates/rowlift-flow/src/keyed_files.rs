@@ -1,7 +1,5 @@
 //! Opens a file or folder as the target of a mode that goes by key.
 
-use std::sync::Arc;
-
 use rowlift_core::{Error, ReadOptions, Result, Sink, Source};
 use rowlift_delta::{Budget, MergeOptions, MergingSink};
 use rowlift_files::Location;
@@ -25,12 +23,7 @@ pub fn open_sink(flow: &Flow, location: &Location, many: bool) -> Result<Box<dyn
 }
 
 fn within(scope: Option<&str>, source: Box<dyn Source>, Budget { jobs, memory }: Budget) -> Result<Box<dyn Source>> {
-    let stated = Arc::new(|table: &rowlift_core::Table| vec![None; table.columns.len()]);
-    match Sql::of_shorthands(
-        None,
-        scope,
-        &SqlOptions { is_partial: false, jobs, memory: memory / 4, set_aside: false, stated },
-    )? {
+    match Sql::of_shorthands(None, scope, &SqlOptions::plain(jobs, memory / 4))? {
         Some(sql) => sql.over(source, Vec::new()),
         None => Ok(source),
     }

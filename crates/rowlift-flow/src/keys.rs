@@ -25,6 +25,13 @@ pub fn columns_of(table: &Table, flag: &str, wanted: &[String]) -> Result<Vec<St
     wanted.iter().zip(names::pair(wanted, &offered)).map(found).collect()
 }
 
+/// The key of a target's rows, if it has one.
+pub fn of_target(existing: Option<&Table>, mode: Mode) -> Vec<String> {
+    let mut key = existing.map(|existing| existing.primary_key.clone()).unwrap_or_default();
+    key.retain(|name| mode != Mode::History || names::loose(name) != VERSION_COLUMNS[0]);
+    key
+}
+
 impl KeyFlags {
     /// Each flag that is set, in a spelling that stays the same in later versions.
     pub(crate) fn stated(&self) -> Vec<String> {
@@ -43,8 +50,7 @@ impl KeyFlags {
 
     /// `table` is the source's under the target's names.
     pub(crate) fn resolve(&self, mode: Mode, table: &Table, existing: Option<&Table>) -> Result<Keying> {
-        let mut theirs = existing.map(|existing| existing.primary_key.clone()).unwrap_or_default();
-        theirs.retain(|name| mode != Mode::History || names::loose(name) != VERSION_COLUMNS[0]);
+        let theirs = of_target(existing, mode);
         let key = match () {
             _ if !self.key.is_empty() => columns_of(table, "--key", &self.key)?,
             _ if !theirs.is_empty() => columns_of(table, "the target's primary key", &theirs)

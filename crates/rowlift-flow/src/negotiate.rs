@@ -101,7 +101,12 @@ impl Attempt<'_> {
                 unmeasured.push(position);
             }
         }
-        measure::narrow(source, &mut target.columns, &unmeasured, traits, (self.flow.jobs, self.thorough))?;
+        let look = measure::Look {
+            jobs: self.flow.jobs,
+            thorough: self.thorough,
+            leaves_room: self.flow.tracking.follow.is_some(),
+        };
+        measure::narrow(source, &mut target.columns, &unmeasured, traits, look)?;
         let own_names = new_case(&table, traits)
             .map_or(table.column_names(), |upper| names::recased_apart(&table.column_names(), upper));
         target.rename_columns(

@@ -42,8 +42,30 @@ impl RejectsFile {
         Ok(Rejects { stage, cap, read: 0.into(), rejected: 0.into(), batches: 0.into(), earlier_batches: 0.into() })
     }
 
+    /// Adds the faults that were found among some changes, if there are any.
+    pub fn add(flow: &Flow, faults: Vec<Fault>, changes: u64) -> Result<()> {
+        let Some(location) = flow.rejects.as_ref().filter(|_| !faults.is_empty()) else { return Ok(()) };
+        let mut file = Self::open(location, flow)?;
+        let rejects = file.start(flow.max_rejects)?;
+        let receipt = rejects.record(None, changes as usize, faults).and_then(|()| rejects.finish())?;
+        file.publish(receipt)
+    }
+
     pub fn publish(mut self, receipt: Receipt) -> Result<()> {
         self.sink.publish(vec![receipt])
+    }
+}
+
+pub fn fault_of(Refusal { place, reason, row }: Refusal) -> Fault {
+    Fault {
+        origin: place.origin().into(),
+        number: place.number(0),
+        place: place.describe(0),
+        column: None,
+        value: None,
+        reason,
+        fix: "correct the row".into(),
+        raw: row,
     }
 }
 
@@ -107,18 +129,8 @@ impl Rejects<'_> {
     }
 
     /// Takes a row that the target refused after all were staged.
-    pub fn record_late(&self, Refusal { place, reason, row }: Refusal) -> Result<()> {
-        let fault = Fault {
-            origin: place.origin().into(),
-            number: place.number(0),
-            place: place.describe(0),
-            column: None,
-            value: None,
-            reason,
-            fix: "correct the row".into(),
-            raw: row,
-        };
-        self.record(None, 0, vec![fault])
+    pub fn record_late(&self, refusal: Refusal) -> Result<()> {
+        self.record(None, 0, vec![fault_of(refusal)])
     }
 
     pub fn end_table(&self) {

@@ -71,6 +71,15 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Adds the counts of another run of the same flow.
+    pub(crate) fn add(&mut self, other: &Summary) {
+        self.read += other.read;
+        self.changes += other.changes;
+        self.rejected += other.rejected;
+        self.repeated_headers += other.repeated_headers;
+        self.empty_rows += other.empty_rows;
+    }
+
     pub(crate) fn count(&mut self, counts: &Counts) {
         self.read += counts.read + counts.skipped.filtered;
         self.rejected += counts.rejected;
@@ -80,7 +89,7 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct TableSummary {
     pub source: String,
     pub target: String,

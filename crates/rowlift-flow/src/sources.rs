@@ -77,7 +77,6 @@ impl Reading {
             _ => Err(mixed()),
         };
         let tables = self.sources.iter().map(name).collect::<Result<Vec<_>>>()?;
-        let many = self.query.is_none() && (tables.len() > 1 || tables[0].name.contains('*'));
         let selection = match &self.query {
             Some(_) if first.is_some() || tables.len() > 1 => {
                 return Err(
@@ -88,11 +87,11 @@ impl Reading {
             None => Selection::Tables(tables),
         };
         let (all, passed_over) = rowlift_databases::open_sources(connection, &selection, &self.database, read)?;
-        Ok(Sources::new(all, many, passed_over))
+        Ok(Sources::new(all, self.is_many_tables(), passed_over))
     }
 
-    /// Opens a further table or file. Of this one's options only those hold that are not about one file's layout.
-    pub(crate) fn open_other(&self, endpoint: &Endpoint, read: &ReadOptions) -> Result<Box<dyn Source>> {
+    /// How a further table or file is read. Of this one's options only those hold that are not about one file's layout.
+    pub(crate) fn of_other(&self, endpoint: &Endpoint) -> Reading {
         // The headers are for the source's server, unless it has none.
         let mut servers = self.sources.iter().filter_map(Endpoint::address).peekable();
         let shares_headers = servers.peek().is_none()
@@ -108,8 +107,20 @@ impl Reading {
             ..FileOptions::default()
         };
         let database = SourceOptions { exclude: Vec::new(), ..self.database.clone() };
-        let mut sources =
-            Reading { sources: vec![endpoint.clone()], files, database, ..Reading::default() }.open(false, read)?;
+        Reading { sources: vec![endpoint.clone()], files, database, ..Reading::default() }
+    }
+
+    /// Whether it asks for a set of a database's tables.
+    pub(crate) fn is_many_tables(&self) -> bool {
+        let is_set = |source: &Endpoint| match source {
+            Endpoint::Database { table, .. } => self.sources.len() > 1 || table.is_none() || source.has_wildcard(),
+            _ => false,
+        };
+        self.query.is_none() && self.sources.iter().any(is_set)
+    }
+
+    pub(crate) fn open_other(&self, endpoint: &Endpoint, read: &ReadOptions) -> Result<Box<dyn Source>> {
+        let mut sources = self.of_other(endpoint).open(false, read)?;
         sources
             .all
             .pop()

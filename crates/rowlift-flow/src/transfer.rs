@@ -4,35 +4,17 @@ use std::ops::AddAssign;
 
 use parking_lot::Mutex;
 use rowlift_core::pump::{self, Feed, Shape};
-use rowlift_core::values::{Conversion, Unfit};
-use rowlift_core::{
-    Batch, Checkpoint, Chunk, Error, ErrorKind, Fault, Misfit, Op, Result, Skipped, Source, Stage, StageWriter, Table,
-    interrupt,
-};
+use rowlift_core::{Batch, Checkpoint, Chunk, Error, Misfit, Result, Skipped, Source, Stage, StageWriter, interrupt};
 
+use crate::fitting::{Fitted, Fitting};
 use crate::rejects::Rejects;
 use crate::resume::{Piece, Pieces};
 use crate::{Flow, Progress};
 
-/// One column's way from the source to the target.
-pub struct Channel {
-    /// In the source.
-    pub position: usize,
-    pub conversion: Conversion,
-
-    /// The target's type was chosen from a sample, so a value that does not fit calls for a wider one.
-    pub sampled: bool,
-}
-
 pub struct Transfer<'a> {
     pub source: &'a dyn Source,
-    pub table: &'a Table,
-    pub channels: Vec<Channel>,
-    /// The channels by which rows meet the target's.
-    pub key: &'a [usize],
+    pub fitting: Fitting<'a>,
     /// Absent in a dry run.
-    /// What counts in a row that deletes.
-    pub key_and_time: Vec<usize>,
     pub stage: Option<&'a dyn Stage>,
     /// The rows pass in the engine's own format.
     pub native: bool,
@@ -169,45 +151,6 @@ impl Transfer<'_> {
         Ok(counts)
     }
 
-    /// The batch in the target's types, and all that does not fit, in the order of the rows.
-    fn convert(&self, batch: &mut Batch) -> Result<(Batch, Vec<Misfit>)> {
-        if self.channels.is_empty() && batch.rows > batch.misfits.len() {
-            return Err(Error::new(format!("the rows of {} have no columns to write", batch.places.origin()))
-                .fix("check the source"));
-        }
-        let mut misfits = std::mem::take(&mut batch.misfits);
-        for channel in self.key.iter().filter_map(|&channel| self.channels.get(channel)) {
-            let cells = &batch.columns[channel.position];
-            let nulls = (0..batch.rows).filter(|_| cells.null_count() > 0).filter(|&row| cells.is_null(row));
-            misfits.extend(nulls.map(|row| Misfit::cell(row, channel.position, b"", Unfit::NullKey)));
-        }
-        let convert = |channel: &Channel| {
-            channel.conversion.apply(&batch.columns[channel.position], channel.position, &mut misfits)
-        };
-        let columns = self.channels.iter().map(convert).collect::<Result<_>>()?;
-        misfits.retain(|misfit| {
-            batch.ops.get(misfit.row) != Some(&Op::Delete) || misfit.cell.is_none() || self.is_in_key(misfit)
-        });
-        let wants_room = |misfit: &Misfit| {
-            matches!(misfit.cause, Unfit::TooLong | Unfit::TooPrecise | Unfit::OutOfRange | Unfit::NotFinite)
-                && self.channel_of(misfit).is_some_and(|channel| self.channels[channel].sampled)
-        };
-        if misfits.iter().any(wants_room) {
-            return Err(Error::of(ErrorKind::Misguess, "a later value needs a wider type"));
-        }
-        misfits.sort_by_key(|misfit| misfit.row);
-        Ok((Batch { ops: batch.ops.clone(), ..Batch::new(columns, batch.rows, batch.places.clone()) }, misfits))
-    }
-
-    fn channel_of(&self, misfit: &Misfit) -> Option<usize> {
-        let (position, _) = misfit.cell.as_ref()?;
-        self.channels.binary_search_by_key(position, |channel| channel.position).ok()
-    }
-
-    fn is_in_key(&self, misfit: &Misfit) -> bool {
-        self.channel_of(misfit).is_some_and(|channel| self.key.contains(&channel))
-    }
-
     /// Writes the rows that fit, and sets the others aside.
     fn write(
         &self,
@@ -215,49 +158,19 @@ impl Transfer<'_> {
         mut batch: Batch,
         writer: Option<&mut (dyn StageWriter + '_)>,
     ) -> Result<Counts> {
-        let mut faults = std::mem::take(&mut batch.dropped);
-        if self.rejects.is_none() && !faults.is_empty() {
-            return Err(faults.swap_remove(0).into_error());
-        }
-        let (earlier, (mut converted, mut misfits)) = (faults.len(), self.convert(&mut batch)?);
-        if let (None, Some(first)) = (self.rejects, misfits.first()) {
-            return Err(self.fault(&batch, first).into_error());
-        }
-        let (mut dropped, mut keyless) = (Vec::new(), earlier as u64);
-        for of_row in misfits.chunk_by(|a, b| a.row == b.row) {
-            if self.key.is_empty() || of_row.iter().any(|misfit| self.is_in_key(misfit)) {
-                // A key that does not fit is none of the target's, but a broken row may hide one that is.
-                keyless += u64::from(of_row[0].cell.is_none());
-                dropped.push(of_row[0].row);
-            } else {
-                converted.ops.resize(batch.rows, Op::Put);
-                converted.ops[of_row[0].row] = Op::Keep;
-            }
-        }
-        converted.blank_beside(&self.key_and_time)?;
-        // Of a row's faults the first found is the cause, and the others follow from its placeholders.
-        misfits.dedup_by_key(|misfit| misfit.row);
-
-        let is_sent = |row: &usize| dropped.binary_search(row).is_err();
-        let sent: Option<Vec<usize>> = (!dropped.is_empty()).then(|| (0..batch.rows).filter(is_sent).collect());
-        let converted = sent.as_ref().map(|sent| converted.select(sent)).transpose()?.unwrap_or(converted);
+        let Fitted { converted, sent, mut misfits, mut faults, mut keyless } = self.fitting.fit(&mut batch, &[])?;
+        let earlier = faults.len();
         let refused = writer.map_or(Ok(Vec::new()), |writer| writer.write(sequence.unwrap_or(0), &converted))?;
         keyless += refused.len() as u64;
         let in_source =
             |misfit: Misfit| Misfit { row: sent.as_ref().map_or(misfit.row, |sent| sent[misfit.row]), ..misfit };
         misfits.extend(refused.into_iter().map(in_source));
         misfits.sort_by_key(|misfit| misfit.row);
-        faults.extend(misfits.iter().map(|misfit| self.fault(&batch, misfit)));
+        faults.extend(misfits.iter().map(|misfit| self.fitting.fault(&batch, misfit)));
         let (read, rejected) = (batch.rows + earlier, faults.len() as u64);
         self.rejects
             .map(|rejects| rejects.record(sequence, read + batch.skipped.filtered as usize, faults))
             .transpose()?;
         Ok(Counts { read: read as u64, rejected, keyless, resumed: 0, skipped: batch.skipped })
-    }
-
-    fn fault(&self, batch: &Batch, misfit: &Misfit) -> Fault {
-        let own = misfit.cell.as_ref().map(|(position, _)| &self.table.columns[*position]);
-        let column = self.channel_of(misfit).map(|channel| self.channels[channel].conversion.target()).or(own);
-        Fault::new(self.table, batch, misfit, column)
     }
 }

@@ -30,6 +30,35 @@ impl Transformation {
         self.sql.is_some() || self.condition.is_some() || !self.select.is_empty() || !self.scripts.is_empty()
     }
 
+    /// Whether each row of the result seems to come from one row of the source alone.
+    pub(crate) fn is_row_wise(&self) -> bool {
+        self.sql
+            .as_ref()
+            .is_none_or(|text| Sql::new(text, &SqlOptions::plain(1, 0)).is_ok_and(|sql| sql.looks_row_wise()))
+    }
+
+    /// Whether it does more than choose and rename these columns.
+    pub(crate) fn computes(&self, columns: &[String]) -> bool {
+        self.sql.is_some() || self.condition.is_some() || self.chosen_names(columns).is_none()
+    }
+
+    /// The names in `--select`, unless it has expressions.
+    fn chosen_names(&self, columns: &[String]) -> Option<Vec<String>> {
+        let names = self.select.iter().flat_map(|list| list.split(',')).map(|name| name.trim().to_string());
+        let is_name =
+            |name: &String| columns.contains(name) || name.chars().all(|c| c.is_alphanumeric() || "_*".contains(c));
+        names.map(|name| Some(name).filter(is_name)).collect()
+    }
+
+    pub(crate) fn check_inputs(&self, many: bool) -> Result<()> {
+        if !self.with.is_empty() && (self.sql.is_none() || many) {
+            return Err(
+                Error::new("--with adds a table to the --sql of one source").fix("add --sql, and name one source")
+            );
+        }
+        Ok(())
+    }
+
     /// Each step that is set, in a spelling that stays the same in later versions.
     pub(crate) fn stated(&self) -> Vec<String> {
         let with = self.with.iter().map(|(name, endpoint)| format!("with {name}={}", endpoint.identity()));
@@ -50,11 +79,7 @@ impl Transformation {
     }
 
     pub(crate) fn apply(&self, sources: &mut Sources, flow: &Flow, read: &ReadOptions) -> Result<()> {
-        if !self.with.is_empty() && (self.sql.is_none() || sources.many) {
-            return Err(
-                Error::new("--with adds a table to the --sql of one source").fix("add --sql, and name one source")
-            );
-        }
+        self.check_inputs(sources.many)?;
         let reading = flow.reading.clone();
         // What the engine counts is about half of what it takes, and the target needs its share.
         let (jobs, memory, set_aside) = (flow.jobs, flow.memory / 3, flow.rejects.is_some());
@@ -62,7 +87,8 @@ impl Transformation {
             jobs,
             memory,
             set_aside,
-            is_partial: flow.tracking.cursor.is_some(),
+            is_partial: flow.tracking.cursor.is_some()
+                || (flow.tracking.skips_loaded && flow.tracking.follow.is_some()),
             stated: Arc::new(move |table| reading.stated_columns(table)),
         };
         let transform = |source| self.scripts.apply(self.apply_to(source, &options, &flow.reading, read)?, flow, read);
@@ -87,16 +113,12 @@ impl Transformation {
         // A later step sees the types that the first has made.
         let later = SqlOptions { stated: Arc::new(|table| vec![None; table.columns.len()]), ..options.clone() };
         let options = if self.sql.is_some() { &later } else { options };
-        let names: Vec<String> =
-            self.select.iter().flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect();
-        let own = source.table().column_names();
-        let is_name =
-            |name: &String| own.contains(name) || name.chars().all(|c| c.is_alphanumeric() || "_*".contains(c));
-        let list = (!names.iter().all(is_name)).then(|| self.select.join(", "));
+        let names = self.chosen_names(&source.table().column_names());
+        let list = names.is_none().then(|| self.select.join(", "));
         if let Some(sql) = Sql::of_shorthands(list.as_deref(), self.condition.as_deref(), options)? {
             source = sql.over(source, Vec::new())?;
         }
-        let select = if list.is_some() { Vec::new() } else { names };
+        let select = names.unwrap_or_default();
         source = Shape { select, drop: self.drop.clone(), rename: self.rename.clone() }.over(source)?;
         Ok(if self.fields.is_empty() { source } else { with_fields(source, self.fields.clone()) })
     }

@@ -14,6 +14,7 @@ Examples:
   rowlift copy trips.csv taxi.db#trips
   rowlift copy 'nyc/*.csv.gz' postgres://ann@db/taxi#trips --mode append
   rowlift copy 'mysql://ann@db/shop#*' 'postgres://ann@db/shop#*'
+  rowlift copy postgres://ann@db/shop#orders copy.db#orders --follow
   rowlift copy taxi.db --query 'select * from trips where tip > 5' tips.parquet
   rowlift inspect taxi.db#trips";
 
@@ -49,9 +50,9 @@ pub enum Command {
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
-    /// Show how far flows with --cursor or --skip-loaded have come
+    /// Show how far flows with --follow, --cursor or --skip-loaded have come
     Status(crate::flows::Status),
-    /// Forget a flow's position, so that its next run reads everything
+    /// Forget a flow's position, and remove its slot or triggers from the source
     Reset(crate::flows::Reset),
     /// Run a jq program on each document of a stream or file
     #[command(after_help = crate::filter::EXAMPLES)]
@@ -346,8 +347,9 @@ impl CopyArguments {
         };
         let mut reading = self.source.reading(sources)?;
         reading.database.exclude = self.exclude.clone();
-        reading.database.needs_every_row =
-            matches!(mode, Mode::Replace | Mode::Mirror | Mode::History) && !self.visible_rows;
+        let deletes = matches!(mode, Mode::Replace | Mode::Mirror | Mode::History);
+        let mirrors_by_default = mode == Mode::Create && tracking.follow.is_some();
+        reading.database.needs_every_row = (deletes || mirrors_by_default) && !self.visible_rows;
 
         let target = endpoint(target)?;
         if let Endpoint::Files(location) = &target {

@@ -1,16 +1,17 @@
 //! The flags that make a flow remember its position, and `rowlift status` and `rowlift reset`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 use rowlift_core::Result;
-use rowlift_flow::{FlowStatus, Lookback, Tracking};
+use rowlift_flow::{Endpoint, FlowStatus, Follow, Following, Lookback, Reach, Tracking};
 
 use crate::arguments::endpoint;
 use crate::display;
 
 #[derive(Args)]
-#[command(next_help_heading = "Only what is new", group = ArgGroup::new("remembers").multiple(true))]
+#[command(next_help_heading = "Only what is new", group = ArgGroup::new("remembers").multiple(true), group = ArgGroup::new("follows").multiple(true))]
 pub struct TrackingArguments {
     /// Read only rows whose time or integer in this column is past the last run's [default mode: upsert]
     #[arg(long, value_name = "COL", group = "remembers")]
@@ -21,6 +22,30 @@ pub struct TrackingArguments {
     /// Pass over the files that this flow has loaded before [default mode: append]
     #[arg(long, group = "remembers")]
     skip_loaded: bool,
+    /// Load the target, and then keep it current [default mode: mirror for tables, append for folders]
+    #[arg(long, groups = ["remembers", "follows"], help_heading = "Following")]
+    follow: bool,
+    /// Follow until nothing waits, and then end
+    #[arg(long, groups = ["remembers", "follows"], help_heading = "Following")]
+    catch_up: bool,
+    /// Read this input of the SQL only once; may be repeated
+    #[arg(
+        long = "static",
+        value_name = "NAME",
+        value_delimiter = ',',
+        requires = "follows",
+        help_heading = "Following"
+    )]
+    statics: Vec<String>,
+    /// Poll at this interval what has no log, or else a table in place of its log [default: 1s for files, 30s for databases]
+    #[arg(long, value_name = "TIME", value_parser = interval, requires = "follows", help_heading = "Following")]
+    every: Option<Duration>,
+    /// Allow triggers and ALTER TABLE in the source, where following needs them
+    #[arg(long, requires = "follows", help_heading = "Following")]
+    prepare_source: bool,
+    /// Keep local state in this folder [default: the user's state folder]
+    #[arg(long, value_name = "DIR", requires = "follows", help_heading = "Following")]
+    state: Option<PathBuf>,
     /// What the flow is known by [default: its endpoints]
     #[arg(long, requires = "remembers")]
     name: Option<String>,
@@ -29,37 +54,48 @@ pub struct TrackingArguments {
     rebuild: bool,
 }
 
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| !time.is_zero())
+        .ok_or("write a time such as 500ms, 30s, 10m or 2h")
+}
+
 fn lookback(text: &str) -> Result<Lookback, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let seconds = match unit.trim().trim_end_matches('s') {
-        _ if unit.is_empty() => None,
-        "" | "sec" | "second" => Some(1),
-        "m" | "min" | "minute" if unit != "ms" => Some(60),
-        "h" | "hour" => Some(3600),
-        "d" | "day" => Some(86_400),
-        _ => return Err("write a time such as 30s, 10m, 2h or 1d, or a number"),
+    let time = || {
+        humantime::parse_duration(text)
+            .map(Lookback::Time)
+            .map_err(|_| "write a time such as 30s, 10m, 2h or 1d, or a number")
     };
-    let number: u32 = number.parse().map_err(|_| "write a time such as 10m, or a number")?;
-    Ok(seconds.map_or(Lookback::Count(number.into()), |seconds| Lookback::Time(Duration::from_secs(seconds) * number)))
+    text.parse().map(Lookback::Count).or_else(|_| time())
 }
 
 impl TrackingArguments {
     pub fn resolve(&self) -> Tracking {
-        let Self { cursor, lookback, skip_loaded, name, rebuild } = self;
+        let follow = Follow {
+            catches_up: self.catch_up,
+            statics: self.statics.clone(),
+            every: self.every,
+            prepares_source: self.prepare_source,
+            state: self.state.clone(),
+        };
         Tracking {
-            cursor: cursor.clone(),
-            lookback: *lookback,
-            skips_loaded: *skip_loaded,
-            name: name.clone(),
-            rebuild: *rebuild,
+            cursor: self.cursor.clone(),
+            lookback: self.lookback,
+            skips_loaded: self.skip_loaded,
+            name: self.name.clone(),
+            rebuild: self.rebuild,
+            follow: (self.follow || self.catch_up).then_some(follow),
         }
     }
 }
 
 #[derive(Args)]
 pub struct Status {
-    /// A target, whose own record is then shown [default: the flows that have run on this machine]
-    target: Option<String>,
+    /// A target, whose own record is then shown, after any sources whose passwords are not saved [default: the flows
+    /// that have run on this machine]
+    #[arg(value_name = "[SOURCE...] TARGET")]
+    endpoints: Vec<String>,
     /// Print one JSON array
     #[arg(long)]
     json: bool,
@@ -67,23 +103,41 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Reset {
-    /// The flow's name, or its target
-    #[arg(required_unless_present = "name")]
-    flow: Option<String>,
+    /// The flow's name, or its target after any sources whose passwords are not saved
+    #[arg(value_name = "NAME | [SOURCE...] TARGET", required_unless_present = "name")]
+    flow: Vec<String>,
     /// Which of the target's flows
     #[arg(long)]
     name: Option<String>,
+    /// Remove nothing from the source, as when that is gone
+    #[arg(long)]
+    leave_source: bool,
+}
+
+fn endpoints(texts: &[String]) -> Result<Vec<Endpoint>> {
+    texts.iter().map(|text| endpoint(text)).collect()
+}
+
+fn following(Following { logs, lag_seconds, is_running, .. }: &Following) -> Vec<String> {
+    let mut lines =
+        vec![if *is_running { format!("  following, with a lag of {lag_seconds:.3} s") } else { "  stopped".into() }];
+    for log in logs {
+        lines.extend(log.position.iter().map(|position| format!("  position in {}: {position}", log.source)));
+        lines.extend(log.retained.iter().map(|retained| format!("  retained: {retained}")));
+    }
+    lines
 }
 
 impl Status {
     pub fn run(&self) -> Result<String> {
-        let flows = rowlift_flow::status(self.target.as_deref().map(endpoint).transpose()?.as_ref())?;
+        let flows = rowlift_flow::status(&Reach { given: &endpoints(&self.endpoints)?, prepare: &endpoint })?;
         if self.json {
             return Ok(display::json(&flows));
         }
-        let describe = |FlowStatus { state, last_run, .. }: &FlowStatus| {
+        let describe = |flow @ FlowStatus { state, last_run, .. }: &FlowStatus| {
             let mut lines =
                 vec![state.name.clone(), format!("  source: {}", state.source), format!("  target: {}", state.target)];
+            lines.extend(flow.following.iter().flat_map(following));
             lines.extend(state.positions.iter().map(|(table, position)| format!("  position in {table}: {position}")));
             lines.extend((state.files > 0).then(|| format!("  files loaded: {}", state.files)));
             lines.extend(
@@ -101,12 +155,16 @@ impl Status {
 
 impl Reset {
     pub fn run(&self) -> Result<String> {
-        let is_name = |text: &&str| self.name.is_none() && !text.contains(['#', '.', '/', ':']);
-        let (name, target) = match self.flow.as_deref().filter(is_name) {
-            Some(name) => (Some(name), None),
-            None => (self.name.as_deref(), self.flow.as_deref().map(endpoint).transpose()?),
+        let (name, given) = match &self.flow[..] {
+            [name] if self.name.is_none() && name != "-" && !name.contains(['#', '.', '/', ':']) => {
+                (Some(name.as_str()), Vec::new())
+            }
+            texts => (self.name.as_deref(), endpoints(texts)?),
         };
-        let flow = rowlift_flow::reset(name, target.as_ref(), &endpoint)?;
-        Ok(display::line(&format!("Forgot the flow {}. The rows in {} stay.", flow.state.name, flow.state.target)))
+        let (flow, removed) =
+            rowlift_flow::reset(name, &Reach { given: &given, prepare: &endpoint }, self.leave_source)?;
+        let removed: String = removed.iter().map(|what| display::line(&format!("Removed {what}."))).collect();
+        Ok(removed
+            + &display::line(&format!("Forgot the flow {}. The rows in {} stay.", flow.state.name, flow.state.target)))
     }
 }

@@ -93,6 +93,10 @@ impl Moment {
     }
 }
 
+pub fn now_micros() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
 /// Nanoseconds since midnight, up to `24:00:00`.
 pub fn scan_time(text: &[u8]) -> Option<i64> {
     let mut cursor = Cursor(text);

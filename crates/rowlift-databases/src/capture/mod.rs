@@ -3,10 +3,10 @@
 pub mod gather;
 
 use rowlift_core::change_log::ChangeLog;
-use rowlift_core::{At, ReadOptions, Result, TableName};
+use rowlift_core::{At, Error, ReadOptions, Result, TableName, names};
 
-use crate::catalog::{Described, Kind};
-use crate::session::{Purpose, Relation};
+use crate::catalog::{self, Described, Kind};
+use crate::session::Purpose;
 use crate::source::select_tables;
 use crate::{Connection, SourceOptions};
 
@@ -29,29 +29,46 @@ pub trait Capture: Sync {
     /// Removes all that a flow has created in the source, and names each thing.
     fn remove(&self, connection: &Connection, flow: &str) -> Result<Vec<String>>;
 
+    /// A position as the server's own tools spell it.
+    fn shown(&self, _position: &str) -> Option<String> {
+        None
+    }
+
     /// What the source keeps for a flow that has stored this position, in words such as `12 MB of log`.
     fn retained(&self, connection: &Connection, flow: &str, position: &str) -> Result<Option<String>>;
 }
 
-/// The log of some tables of one schema and what a `*` passed over, or nothing if they can only be polled.
+/// Whether the changes of some tables of one schema can be followed. Otherwise they can only be polled.
+pub fn has_log(connection: &Connection, tables: &[TableName]) -> Result<bool> {
+    if connection.capture.is_none() {
+        return Ok(false);
+    }
+    let mut session = connection.open(Purpose::Read)?;
+    let schema = catalog::schema_of(&mut *session, tables.first()).at(connection)?;
+    let (all, kinds): (Vec<String>, Vec<Kind>) =
+        catalog::relations(&mut *session, &schema).at(connection)?.into_iter().unzip();
+    let named = names::pair(&tables.iter().map(|table| &table.name).collect::<Vec<_>>(), &all);
+    Ok(named.into_iter().flatten().all(|position| kinds[position] != Kind::View))
+}
+
+/// Their log, and what a `*` passed over.
 pub fn open_log(
     connection: &Connection,
     tables: &[TableName],
     options: &LogOptions,
-) -> Result<Option<(Box<dyn ChangeLog>, Vec<String>)>> {
-    let Some(capture) = connection.capture else { return Ok(None) };
-    let (relations, passed_over) =
+) -> Result<(Box<dyn ChangeLog>, Vec<String>)> {
+    let capture = connection.capture.ok_or_else(|| Error::new("its changes cannot be followed").at(connection))?;
+    let (tables, passed_over) =
         select_tables(&mut *connection.open(Purpose::Read)?, tables, &options.source).at(connection)?;
-    let stored = |relation| match relation {
-        Relation::Table(found) if found.kind != Kind::View => Some(*found),
-        _ => None,
-    };
-    let Some(tables) = relations.into_iter().map(stored).collect() else { return Ok(None) };
-    Ok(Some((capture.open(connection, tables, options).at(connection)?, passed_over)))
+    Ok((capture.open(connection, tables, options).at(connection)?, passed_over))
 }
 
 pub fn remove_log(connection: &Connection, flow: &str) -> Result<Vec<String>> {
     connection.capture.map_or(Ok(Vec::new()), |capture| capture.remove(connection, flow).at(connection))
+}
+
+pub fn shown_position(connection: &Connection, position: &str) -> Option<String> {
+    connection.capture?.shown(position)
 }
 
 pub fn retained_log(connection: &Connection, flow: &str, position: &str) -> Result<Option<String>> {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowlift_core::{At, Error, Result, TableName};
+use rowlift_core::{At, Error, ErrorKind, Result, TableName};
 
 pub(crate) use self::address::{attributes, unbraced};
 pub use self::saved::{Entry, Saved};
@@ -154,7 +154,8 @@ impl Connection {
     }
 
     pub(crate) fn unreachable(&self, cause: Error) -> Error {
-        self.tunnels.failure().unwrap_or(cause).at(format_args!("cannot open {self}"))
+        let error = self.tunnels.failure().unwrap_or(cause).at(format_args!("cannot open {self}"));
+        if error.kind() == ErrorKind::Failed { error.with_kind(ErrorKind::Unreachable) } else { error }
     }
 
     /// Where to connect in order to reach a host and port: there, or the near end of a tunnel.

@@ -94,6 +94,7 @@ impl Dialect for MySql {
     fn traits(&self) -> Traits {
         Traits {
             engine: ENGINE,
+            scans_for_exists: true,
 
             keyless_loads_collide: true,
             loads_lock_counters: true,

@@ -8,6 +8,8 @@ use crate::statement::Lexicon;
 
 pub struct Postgres;
 
+const PRIVATE_SCHEMA: &str = "pg_temp";
+
 impl Dialect for Postgres {
     fn in_utc(&self, time: String, given: &Type, wanted: &Type) -> String {
         match (matches!(given, Type::Instant(_)), matches!(wanted, Type::Instant(_))) {
@@ -110,7 +112,26 @@ impl Dialect for Postgres {
     }
 
     fn create_table(&self, name: &TableName, definitions: &str, _: &Table, disposable: bool) -> String {
-        format!("CREATE {}TABLE {} ({definitions})", if disposable { "UNLOGGED " } else { "" }, self.table(name))
+        let is_unlogged = disposable && name.schema.as_deref() != Some(PRIVATE_SCHEMA);
+        format!("CREATE {}TABLE {} ({definitions})", if is_unlogged { "UNLOGGED " } else { "" }, self.table(name))
+    }
+
+    fn private_name(&self, name: String) -> Option<TableName> {
+        Some(TableName { schema: Some(PRIVATE_SCHEMA.into()), name })
+    }
+
+    fn truncate_private(&self, table: &TableName) -> Option<String> {
+        Some(format!("TRUNCATE {}", self.table(table)))
+    }
+
+    /// With no statistics of the scratch table, the planner would often read a whole target for a few rows.
+    fn expect_changes(&self, indexed: bool) -> Option<String> {
+        let joins = if indexed {
+            "; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off"
+        } else {
+            ""
+        };
+        Some(format!("SET temp_buffers = '64MB'{joins}"))
     }
 
     fn type_exists(&self, name: &str) -> Option<String> {
@@ -152,7 +173,14 @@ impl Dialect for Postgres {
         // The lock lets readers in and keeps other writers out. A policy that would hide rows from a check fails instead.
         let lock = (transaction.exclusive && !tables.is_empty())
             .then(|| format!("; LOCK {} IN SHARE ROW EXCLUSIVE MODE; SET LOCAL row_security = off", tables.join(", ")));
-        vec![format!("BEGIN; SET LOCAL synchronous_commit = DEFAULT{}", lock.unwrap_or_default())]
+        let lasts = transaction.must_last.then_some(
+            "; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
+        );
+        vec![format!(
+            "BEGIN; SET LOCAL synchronous_commit = DEFAULT{}{}",
+            lasts.unwrap_or_default(),
+            lock.unwrap_or_default()
+        )]
     }
 
     /// Foreign keys are checked at the end of a statement, so the changes become one.

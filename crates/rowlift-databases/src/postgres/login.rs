@@ -22,38 +22,42 @@ pub struct Login {
 }
 
 impl Login {
-pub fn of(connection: &Connection) -> Result<Login> {
-    connection.check_options(&[Connection::NETWORK_OPTIONS, &["options", "application_name"]])?;
-    let host = connection.host.clone().or_else(|| variable("host")).unwrap_or("localhost".into());
-    let port = connection.port.or_else(|| variable("port")?.parse().ok()).unwrap_or(5432);
-    let user = connection.user.clone().or_else(|| variable("user")).or_else(|| std::env::var("USER").ok());
-    let database = connection.database.clone().or_else(|| variable("database")).or(user.clone());
-    let name = connection.option("application_name").map(String::from).or_else(|| variable("appname"));
+    pub fn of(connection: &Connection) -> Result<Login> {
+        connection.check_options(&[Connection::NETWORK_OPTIONS, &["options", "application_name"]])?;
+        let host = connection.host.clone().or_else(|| variable("host")).unwrap_or("localhost".into());
+        let port = connection.port.or_else(|| variable("port")?.parse().ok()).unwrap_or(5432);
+        let user = connection.user.clone().or_else(|| variable("user")).or_else(|| std::env::var("USER").ok());
+        let database = connection.database.clone().or_else(|| variable("database")).or(user.clone());
+        let name = connection.option("application_name").map(String::from).or_else(|| variable("appname"));
 
-    let mut config = Config::new();
-    let (near_host, near_port) = connection.route(&host, port)?;
-    // The certificate is checked against the host, wherever the socket goes.
-    config.host(&host).port(near_port).application_name(name.as_deref().unwrap_or("rowlift"));
-    near_host.parse().ok().filter(|_| near_host != host).map(|address| config.hostaddr(address));
-    config.connect_timeout(connection.connect_timeout()).keepalives_idle(Duration::from_secs(60));
-    let listed = || {
-        let host = if host.starts_with('/') { "localhost" } else { &host };
-        from_password_file([host, &port.to_string(), database.as_ref()?, user.as_ref()?])
-    };
-    connection.password()?.or_else(|| variable("password")).or_else(listed).map(|password| config.password(password));
-    user.map(|user| config.user(user));
-    database.map(|database| config.dbname(database));
-    connection
-        .option("options")
-        .map(String::from)
-        .or_else(|| variable("options"))
-        .map(|options| config.options(options));
-    let tls = tls::for_connection(connection, &host, &variable)?.filter(|_| !host.starts_with('/'));
-    config.ssl_mode(
-        tls.as_ref().map_or(SslMode::Disable, |tls| if tls.optional { SslMode::Prefer } else { SslMode::Require }),
-    );
-    Ok(Login { config, tls, host, port })
-}
+        let mut config = Config::new();
+        let (near_host, near_port) = connection.route(&host, port)?;
+        // The certificate is checked against the host, wherever the socket goes.
+        config.host(&host).port(near_port).application_name(name.as_deref().unwrap_or("rowlift"));
+        near_host.parse().ok().filter(|_| near_host != host).map(|address| config.hostaddr(address));
+        config.connect_timeout(connection.connect_timeout()).keepalives_idle(Duration::from_secs(60));
+        let listed = || {
+            let host = if host.starts_with('/') { "localhost" } else { &host };
+            from_password_file([host, &port.to_string(), database.as_ref()?, user.as_ref()?])
+        };
+        connection
+            .password()?
+            .or_else(|| variable("password"))
+            .or_else(listed)
+            .map(|password| config.password(password));
+        user.map(|user| config.user(user));
+        database.map(|database| config.dbname(database));
+        connection
+            .option("options")
+            .map(String::from)
+            .or_else(|| variable("options"))
+            .map(|options| config.options(options));
+        let tls = tls::for_connection(connection, &host, &variable)?.filter(|_| !host.starts_with('/'));
+        config.ssl_mode(
+            tls.as_ref().map_or(SslMode::Disable, |tls| if tls.optional { SslMode::Prefer } else { SslMode::Require }),
+        );
+        Ok(Login { config, tls, host, port })
+    }
 }
 
 /// Like psql, this passes over a file that others may read.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use rowlift_core::values::Builder;
 use rowlift_core::{
-    At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName,
-    Version, Wishes,
+    At, Batch, Chunk, Chunks, Error, NativeRows, Part, Places, ReadOptions, Result, Source, Table, TableName, Version,
+    Wishes,
 };
 use tokio_postgres::CopyOutStream;
 
@@ -57,7 +57,12 @@ pub struct Size {
 }
 
 /// The rows are those of an exported snapshot, or else the present ones.
-pub fn open(link: Link, relations: Vec<Relation>, options: &ReadOptions, exported: Option<&str>) -> Result<Vec<Box<dyn Source>>> {
+pub fn open(
+    link: Link,
+    relations: Vec<Relation>,
+    options: &ReadOptions,
+    exported: Option<&str>,
+) -> Result<Vec<Box<dyn Source>>> {
     let connection = link.connection.clone();
     link.query(&format!("{}; {}", begin(exported), lock(&relations).unwrap_or_default())).at(&connection)?;
     let names: Vec<&TableName> = relations.iter().filter_map(|relation| Some(&relation.table()?.name)).collect();

@@ -1,13 +1,55 @@
 //! The statements that keep each key's versions, as half-open intervals of UTC microseconds.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::collections::BTreeMap;
 
-use rowlift_core::values::time::{Moment, Notation, write_moment};
-use rowlift_core::{Changes, Column, Error, Op, Result, Type};
+use rowlift_core::values::time::{Moment, Notation, now_micros, write_moment};
+use rowlift_core::{Column, Error, Op, Result, Type};
 
-use super::merge::{DELETES, Merge, Step, UPDATES, insert};
+use super::job::Job;
+use super::merge::{DELETES, Merge, RENEWS, Step, UPDATES, insert};
 use super::references::first_match;
+use super::scratch::TIME;
 use crate::session::Session;
+
+/// Gives a history table times that rise, in microseconds since 1970.
+pub struct Clock {
+    latest: i64,
+    /// A column of whole seconds would round, and two versions could begin at once.
+    step: i64,
+}
+
+impl Clock {
+    pub fn of(session: &mut dyn Session, job: &Job) -> Result<Option<Clock>> {
+        let (dialect, Some([from, to, _])) = (session.dialect(), &job.versions) else { return Ok(None) };
+        let [first, last] = [from, to].map(|column| dialect.quote(&column.name));
+        let latest =
+            session.query(&format!("SELECT max({first}), max({last}) FROM {}", dialect.table(job.destination())))?;
+        let nanos =
+            latest.into_iter().flatten().flatten().filter_map(|text| Moment::scan(text.as_bytes())?.nanos(None));
+        let step = 10i64.pow(6 - from.ty.second_digits().unwrap_or(6).min(6) as u32);
+        Ok(Some(Clock { latest: (nanos.max().unwrap_or(0) / 1000) as i64, step }))
+    }
+
+    pub fn latest(&self) -> i64 {
+        self.latest
+    }
+
+    /// The given time or else the present one, but after all so far.
+    pub fn tick(&mut self, time: Option<i64>) -> i64 {
+        self.latest = time.unwrap_or_else(now_micros).max(self.latest + self.step) / self.step * self.step;
+        self.latest
+    }
+
+    /// A time for each of some rows, given their commits' times or none.
+    pub fn times(&mut self, committed: &[i64], rows: usize) -> Vec<i64> {
+        if committed.is_empty() {
+            return vec![self.tick(None); rows];
+        }
+        let mut ticks: BTreeMap<i64, i64> = committed.iter().map(|&time| (time, 0)).collect();
+        ticks.iter_mut().for_each(|(&time, tick)| *tick = self.tick(Some(time)));
+        committed.iter().map(|time| ticks[time]).collect()
+    }
+}
 
 pub struct History<'a> {
     merge: &'a Merge<'a>,
@@ -24,22 +66,13 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub fn of(session: &mut dyn Session, merge: &'a Merge<'a>) -> Result<Option<Self>> {
         let (dialect, Some([from, to, current])) = (merge.dialect, &merge.job.versions) else { return Ok(None) };
-        let mut micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
-        // A column of whole seconds would round, and two versions could begin at once.
-        let step = 10i64.pow(6 - from.ty.second_digits().unwrap_or(6).min(6) as u32);
-        let latest = format!(
-            "SELECT max({}), max({}) FROM {}",
-            dialect.quote(&from.name),
-            dialect.quote(&to.name),
-            merge.target
-        );
-        for text in session.query(&latest)?.into_iter().flatten().flatten() {
-            let nanos = Moment::scan(text.as_bytes()).and_then(|moment| moment.nanos(None));
-            micros = micros.max(nanos.map_or(0, |nanos| (nanos / 1000) as i64 + step));
-        }
+        let micros = match merge.job.live {
+            Some(live) => live.now,
+            None => Clock::of(session, merge.job)?.map_or(0, |mut clock| clock.tick(None)),
+        };
         let mut now = Vec::new();
         let notation = if matches!(from.ty, Type::Timestamp(_)) { Notation::BARE } else { dialect.notation() };
-        write_moment(micros / step * step, false, notation, &mut now);
+        write_moment(micros, false, notation, &mut now);
         let truth =
             |word: &str, digit: &str| dialect.constant(current, if current.ty == Type::Boolean { word } else { digit });
         Ok(Some(Self {
@@ -64,6 +97,7 @@ impl<'a> History<'a> {
             (Some(own), Some([from, ..])) => {
                 dialect.in_utc(format!("s.{}", dialect.quote(&own.name)), &own.ty, &from.ty)
             }
+            _ if job.live.is_some() => format!("s.{}", dialect.quote(TIME)),
             _ => self.now.clone(),
         }
     }
@@ -109,10 +143,8 @@ impl<'a> History<'a> {
         if merge.job.existing.is_none() {
             return vec![insert(merge.dialect, merge.job, &chosen, &opening)];
         }
-        // A key with a new version counts as updated, and its insert is taken off again.
-        let renews: fn(u64) -> Changes = |rows| Changes { updated: rows, unchanged: rows, ..Changes::default() };
         let close = format!("{chosen} AND {is_current} AND {}", self.is_new_version());
-        let mut steps = vec![merge.update(self.closing(self.time()), &close, renews)];
+        let mut steps = vec![merge.update(self.closing(self.time()), &close, RENEWS)];
         let is_overwritten = |column: &Column| merge.keying.overwritten.contains(&column.name);
         steps.extend(merge.differs(is_overwritten).map(|differs| {
             let stays = format!("CASE WHEN {} THEN 1 ELSE 0 END = 0", self.is_new_version());
@@ -143,8 +175,8 @@ impl<'a> History<'a> {
         let condition = format!("{is_current} AND {}", merge.is_doomed(&merge.t)?);
         if merge.options.changes {
             let (time, from) = (self.time(), format!("{}.{}", merge.t, self.from));
-            let time = format!("CASE WHEN {time} > {from} THEN {time} ELSE {} END", self.now);
-            let time = if merge.keying.time.is_some() { time } else { self.now.clone() };
+            let later = format!("CASE WHEN {time} > {from} THEN {time} ELSE {} END", self.now);
+            let time = if merge.keying.time.is_some() { later } else { time };
             return Some(merge.update(
                 self.closing(time),
                 &format!("{is_current} AND {}", merge.is(Op::Delete)),

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use rowlift_core::{Column, Error, ForeignKey, Keying, Result, Table, TableName, Type};
 
-use super::scratch::{OP, ROW};
-use crate::catalog::Described;
+use super::scratch::{OMITTED, OP, ROW, TIME, former_key};
+use crate::catalog::{Described, TRIGGER};
 use crate::dialect::Dialect;
+use crate::session::BulkLoad;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -39,6 +40,20 @@ pub struct Job {
     pub numbered: bool,
     /// It also says what each row stands for.
     pub has_ops: bool,
+    pub live: Option<Live>,
+}
+
+/// What is known of one set of a followed table's changes.
+#[derive(Clone, Copy, Default)]
+pub struct Live {
+    /// The scratch table can say which cells a row omits.
+    pub omits: bool,
+    pub has_deletes: bool,
+    pub puts: u64,
+    /// Rows that differ are deleted and inserted, and not updated.
+    pub reinserts: bool,
+    /// For history, the time of the latest change.
+    pub now: i64,
 }
 
 impl Job {
@@ -59,8 +74,32 @@ impl Job {
 
     pub fn staged_columns(&self, dialect: &dyn Dialect) -> Vec<Column> {
         let own = [(ROW, self.numbered), (OP, self.has_ops)].into_iter().filter(|(_, is_there)| *is_there);
-        let own = Table::new(self.staging.clone(), own.map(|(name, _)| Column::new(name, Type::INT64)).collect());
-        [self.table.columns.clone(), dialect.declare(&own)].concat()
+        let mut own: Vec<Column> = own.map(|(name, _)| Column::new(name, Type::INT64)).collect();
+        let declared = |columns| dialect.declare(&Table::new(self.staging.clone(), columns));
+        own = declared(own);
+        if let Some((live, keying)) = self.live.zip(self.keying.as_ref()) {
+            own.extend(self.versions.iter().map(|[from, ..]| Column { name: TIME.into(), ..from.clone() }));
+            if live.omits {
+                own.extend(declared(vec![Column::new(OMITTED, Type::Text)]));
+                let key = keying.key.iter().filter_map(|name| self.column(name)).enumerate();
+                own.extend(key.map(|(index, column)| Column { name: former_key(index), ..column.clone() }));
+            }
+        }
+        [self.table.columns.clone(), own].concat()
+    }
+
+    /// Where its rows are written first.
+    pub fn bulk_load(&self, dialect: &dyn Dialect) -> BulkLoad {
+        let in_place = self.existing.as_ref().filter(|_| self.route == Route::Direct);
+        BulkLoad {
+            table: dialect.table(if self.route == Route::Direct { &self.table.name } else { &self.staging }),
+            columns: self.staged_columns(dialect),
+            has_key: !self.table.primary_key.is_empty() && self.route != Route::Scratch,
+            has_counter: in_place
+                .is_some_and(|found| found.table.columns.iter().any(|column| column.next_id.is_some())),
+            has_triggers: in_place.is_some_and(|found| found.has(TRIGGER)),
+            overrides_conflicts: in_place.is_none_or(Described::overrides_conflicts),
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use rowlift_core::{At, Error, Result, TableName, WriteOptions, folders, interrupt};
+use rowlift_core::{At, Error, ErrorKind, Result, TableName, WriteOptions, folders, interrupt};
 
 use crate::Connection;
 use crate::catalog::OWN_PREFIX;
@@ -52,6 +52,14 @@ fn patiently(mut attempt: impl FnMut() -> Result<bool>) -> Result<bool> {
         std::thread::sleep(interrupt::POLL);
     }
     Ok(false)
+}
+
+/// Keeps other machines from following the same flow while the session lasts, where the server has such locks.
+pub fn take_flow_lease(session: &mut dyn Session, flow: u64) -> Result<()> {
+    if patiently(|| Ok(session.try_lease(flow >> 1)?.unwrap_or(true)))? {
+        return Ok(());
+    }
+    Err(Error::of(ErrorKind::Busy, "another process is following this flow").fix("stop that one first"))
 }
 
 /// Failures are passed over: the tables may be another user's, and a later run tries again.

@@ -5,8 +5,8 @@
 
 use rowlift_core::{Changes, Column, Error, ForeignKey, Keying, Mode, Op, Result, TableName, WriteOptions};
 
-use super::job::Job;
-use super::references::{equal, first_match};
+use super::job::{Job, Live};
+use super::references::{equal, first_match, prefixed};
 use super::scratch::is_op;
 use crate::catalog::Described;
 use crate::dialect::{Dialect, Update};
@@ -26,6 +26,8 @@ pub struct Step {
 pub const INSERTS: fn(u64) -> Changes = |inserted| Changes { inserted, ..Changes::default() };
 pub const UPDATES: fn(u64) -> Changes = |updated| Changes { updated, ..Changes::default() };
 pub const DELETES: fn(u64) -> Changes = |deleted| Changes { deleted, ..Changes::default() };
+/// The rows count as updated, and the inserts that follow for them are taken off again.
+pub const RENEWS: fn(u64) -> Changes = |rows| Changes { updated: rows, unchanged: rows, ..Changes::default() };
 
 /// Inserts the scratch rows that meet a condition, with values for some more columns.
 pub fn insert(dialect: &dyn Dialect, job: &Job, condition: &str, more: &[(String, String)]) -> Step {
@@ -85,11 +87,20 @@ impl<'a> Merge<'a> {
         format!("EXISTS (SELECT 1 FROM {} s WHERE {matched} AND {condition})", self.scratch)
     }
 
+    /// The same for a few scratch rows, spelled so that the engine starts from those.
+    fn is_among_staged(&self, alias: &str, condition: &str) -> String {
+        if !self.dialect.traits().scans_for_exists {
+            return self.is_staged(alias, condition);
+        }
+        let [ours, staged] = [alias, "s"].map(|alias| prefixed(self.dialect, alias, &self.keying.key).join(", "));
+        format!("({ours}) IN (SELECT {staged} FROM {} s WHERE {condition})", self.scratch)
+    }
+
     /// That a row of the target, under this alias, is one to delete. It is nothing if no row can be.
     pub fn is_doomed(&self, alias: &str) -> Option<String> {
-        self.job.existing.as_ref()?;
+        self.job.existing.as_ref().filter(|_| self.job.live.is_none_or(|live| live.has_deletes))?;
         if self.options.changes && self.options.mode != Mode::New {
-            return Some(self.is_staged(alias, &self.is(Op::Delete)));
+            return Some(self.is_among_staged(alias, &self.is(Op::Delete)));
         }
         // Through its key, the scope's bare names can mean only the target's columns.
         let in_scope = self.options.scope.as_ref().map(|scope| {
@@ -156,7 +167,7 @@ impl<'a> Merge<'a> {
     /// Copies the scratch rows that must be written to a table of their own, and returns the job that writes those.
     pub fn only_changed(&self, session: &mut dyn Session) -> Result<Option<Job>> {
         let (Self { job, dialect, scratch, from_target, matched, .. }, mode) = (self, self.options.mode);
-        let suits = job.existing.is_some() && !matches!(mode, Mode::New | Mode::History);
+        let suits = job.existing.is_some() && job.live.is_none() && !matches!(mode, Mode::New | Mode::History);
         let Some(differs) = self.needs_update().filter(|_| suits) else { return Ok(None) };
         let select = format!(
             "SELECT s.* FROM {scratch} s WHERE NOT EXISTS (SELECT 1 FROM {from_target} WHERE {matched} AND NOT {differs})"
@@ -175,9 +186,12 @@ impl<'a> Merge<'a> {
             return vec![insert(self.dialect, self.job, &chosen, &[])];
         }
         let (differs, is_written) = (self.needs_update(), |column: &Column| self.is_written(column));
-        let update = differs
-            .filter(|_| self.options.mode != Mode::New)
-            .map(|differs| self.update(self.new_values(is_written), &format!("{chosen} AND {differs}"), UPDATES));
+        let update = differs.filter(|_| self.options.mode != Mode::New).map(|differs| match self.job.live {
+            Some(Live { reinserts: true, .. }) => {
+                Step { effect: RENEWS, ..self.delete(&self.is_staged(&self.t, &format!("{chosen} AND {differs}"))) }
+            }
+            _ => self.update(self.new_values(is_written), &format!("{chosen} AND {differs}"), UPDATES),
+        });
         let is_new = format!("{chosen} AND NOT EXISTS (SELECT 1 FROM {} WHERE {})", self.from_target, self.matched);
         update.into_iter().chain([insert(self.dialect, self.job, &is_new, &[])]).collect()
     }

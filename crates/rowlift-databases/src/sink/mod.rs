@@ -9,6 +9,7 @@ mod history;
 mod job;
 mod ledger;
 mod leftovers;
+mod live;
 mod merge;
 mod moving;
 mod pace;
@@ -21,13 +22,15 @@ use std::sync::Arc;
 
 use rowlift_core::{
     At, Changes, Checkpoint, Delivery, Error, ErrorKind, Load, Mode, Plan, Position, Receipt, Refusal, Result, Sink,
-    SinkTraits, Stage, Table, TableName, WriteOptions, interrupt, names,
+    SinkTraits, Stage, Table, TableName, WriteOptions, failpoint, interrupt, names,
 };
 
 pub use self::ddl::create_own_table;
 use self::job::{Job, Route, Schedule};
 use self::ledger::Ledger;
+pub use self::leftovers::take_flow_lease;
 use self::leftovers::{Leftovers, drop_tables};
+pub use self::live::{LiveRows, LiveTables};
 use self::moving::Move;
 pub use self::moving::has_rows;
 use self::scratch::Numbering;
@@ -36,32 +39,11 @@ use crate::Connection;
 use crate::catalog::{self, Described};
 use crate::dialect::{Dialect, Transaction};
 use crate::progress::ProgressTable;
-use crate::session::{BulkLoad, Purpose, Session};
+use crate::session::{Purpose, Session};
 use crate::source::Pool;
 
 pub fn open_sink(connection: &Connection, options: &WriteOptions) -> Result<Box<dyn Sink>> {
-    // An embedded database cannot commit a checkpoint while it is also being read.
-    let options = &WriteOptions { resume: options.resume && !options.source_may_need_target, ..options.clone() };
-    // What would change is counted against a scratch table.
-    let is_absent = connection.is_embedded && connection.file().is_none();
-    let only_looks = options.dry_run && (!options.mode.is_keyed() || is_absent);
-    let session = connection.open(if only_looks { Purpose::Plan } else { Purpose::Write })?;
-    Ok(Box::new(DatabaseSink {
-        dialect: session.dialect(),
-        session,
-        helpers: Pool::new(Vec::new()),
-        leftovers: Leftovers::new(connection, options),
-        connection: connection.clone(),
-        options: options.clone(),
-        schema: String::new(),
-        relations: Vec::new(),
-        existing: Vec::new(),
-        schedule: Arc::default(),
-        started: false,
-        position: None,
-        deleted: Vec::new(),
-        numberings: Arc::default(),
-    }))
+    Ok(Box::new(DatabaseSink::open(connection, options)?))
 }
 
 /// A connection that breaks during a commit must not lead to another attempt.
@@ -96,6 +78,31 @@ struct DatabaseSink {
 }
 
 impl DatabaseSink {
+    fn open(connection: &Connection, options: &WriteOptions) -> Result<Self> {
+        // An embedded database cannot commit a checkpoint while it is also being read.
+        let options = &WriteOptions { resume: options.resume && !options.source_may_need_target, ..options.clone() };
+        // What would change is counted against a scratch table.
+        let is_absent = connection.is_embedded && connection.file().is_none();
+        let only_looks = options.dry_run && (!options.mode.is_keyed() || is_absent);
+        let session = connection.open(if only_looks { Purpose::Plan } else { Purpose::Write })?;
+        Ok(DatabaseSink {
+            dialect: session.dialect(),
+            session,
+            helpers: Pool::new(Vec::new()),
+            leftovers: Leftovers::new(connection, options),
+            connection: connection.clone(),
+            options: options.clone(),
+            schema: String::new(),
+            relations: Vec::new(),
+            existing: Vec::new(),
+            schedule: Arc::default(),
+            started: false,
+            position: None,
+            deleted: Vec::new(),
+            numberings: Arc::default(),
+        })
+    }
+
     fn label(&self, job: &Job) -> String {
         self.connection.table_label(&job.table.name)
     }
@@ -138,7 +145,13 @@ impl DatabaseSink {
         tables.sort();
         let exclusive = self.options.mode != Mode::Append;
         let columns: Vec<_> = self.schedule.jobs.iter().flat_map(|job| &job.table.columns).collect();
-        let transaction = Transaction { tables: &tables, columns: &columns, exclusive, tangled: self.schedule.tangled };
+        let transaction = Transaction {
+            tables: &tables,
+            columns: &columns,
+            exclusive,
+            tangled: self.schedule.tangled,
+            must_last: false,
+        };
         self.session.begin(Some(&transaction)).at(&self.connection)?;
         self.refuse_occupied()
     }
@@ -261,7 +274,8 @@ impl DatabaseSink {
         if let Some(position) = &self.position {
             ProgressTable::of(&self.schema).store(&mut *self.session, position).at(&self.connection)?;
         }
-        self.decisive(|sink| sink.session.commit().at(&sink.connection))
+        failpoint::reach("before-publish");
+        self.decisive(|sink| sink.session.commit().at(&sink.connection)).inspect(|()| failpoint::reach("after-publish"))
     }
 }
 
@@ -340,21 +354,11 @@ impl Sink for DatabaseSink {
         self.start()?;
         let (position, job) = self.schedule.for_load(load)?;
         let label = self.label(job);
-        let into = if job.route == Route::Direct { &job.table.name } else { &job.staging };
         if job.route != Route::Direct && !self.options.resume {
             self.leftovers.tables.push(job.staging.clone());
             self.session.execute(&ddl::create_staging(&*self.dialect, job)).at(&label)?;
         }
-        let in_place = job.existing.as_ref().filter(|_| job.route == Route::Direct);
-        let load = BulkLoad {
-            table: self.dialect.table(into),
-            columns: job.staged_columns(&*self.dialect),
-            has_key: !job.table.primary_key.is_empty() && job.route != Route::Scratch,
-            has_counter: in_place
-                .is_some_and(|found| found.table.columns.iter().any(|column| column.next_id.is_some())),
-            has_triggers: in_place.is_some_and(|found| found.has(catalog::TRIGGER)),
-            overrides_conflicts: in_place.is_none_or(Described::overrides_conflicts),
-        };
+        let load = job.bulk_load(&*self.dialect);
         let placing = match job.route {
             Route::Direct => Placing::InTransaction,
             _ => Placing::Staged {

@@ -70,11 +70,7 @@ impl<'a> Move<'a> {
     pub fn prepare(&mut self, session: &mut dyn Session) -> Result<()> {
         let (dialect, options) = (session.dialect(), self.options);
         for (position, job) in self.scratch_jobs() {
-            refuse_rounding(session, job).at(self.label(job))?;
-            let (scratch, target) = (dialect.table(&job.staging), dialect.table(job.destination()));
-            let key = job.keying.iter().filter(|_| job.existing.is_some()).flat_map(|keying| &keying.key);
-            let respell = key.filter_map(|name| dialect.respell_key(job.column(name)?, &scratch, &target));
-            session.execute_all(&respell.collect::<Vec<_>>()).at(self.label(job))?;
+            fit_values(session, job).at(self.label(job))?;
             let index = |suffix: &str, columns: &[String]| Index {
                 name: format!("{}_{suffix}", job.staging.name),
                 unique: false,
@@ -159,7 +155,9 @@ impl<'a> Move<'a> {
                 let merge = Merge::of(&*dialect, job, options).filter(|_| self.receipts[position].rows >= MANY_ROWS);
                 let changed = merge.map_or(Ok(None), |merge| merge.only_changed(session)).at(self.label(job))?;
                 let job = changed.as_ref().unwrap_or(job);
-                let write = |session: &mut dyn Session, only: &str| run_steps(session, writes(position, job, only));
+                let write = |session: &mut dyn Session, only: &str| {
+                    run_steps(session, writes(position, job, only), job.live.map(|live| live.puts))
+                };
                 let written = self.refusing(position, |refusals| refusals.write_what_fits(session, &write))?;
                 self.changes[position] += written;
                 changed
@@ -179,7 +177,7 @@ impl<'a> Move<'a> {
                 self.run_as_one(session, deletes)?;
             } else {
                 for (position, steps) in deletes {
-                    let deleted = run_steps(session, steps).at(self.label(&self.schedule.jobs[position]))?;
+                    let deleted = run_steps(session, steps, None).at(self.label(&self.schedule.jobs[position]))?;
                     self.changes[position] += deleted;
                 }
             }
@@ -220,7 +218,7 @@ impl<'a> Move<'a> {
             ))
             .fix("correct those rows; a run with --mode upsert lists them, and deletes nothing"));
         }
-        run_steps(session, Vec::from_iter(first))
+        run_steps(session, Vec::from_iter(first), None)
     }
 
     /// Foreign keys in a cycle are satisfied only by all the statements together.
@@ -255,9 +253,13 @@ impl<'a> Move<'a> {
     }
 }
 
-fn run_steps(session: &mut dyn Session, steps: Vec<Step>) -> Result<Changes> {
+/// It stops early once all of a known number of rows have been updated in place.
+fn run_steps(session: &mut dyn Session, steps: Vec<Step>, puts: Option<u64>) -> Result<Changes> {
     let mut changes = Changes::default();
     for step in steps {
+        if puts == Some(changes.updated) && changes.unchanged == 0 {
+            break;
+        }
         let any = || session.dialect().limited(&format!("SELECT 1 FROM {}", step.rows), 1);
         if let Some(any) = step.needs_rows.then(any)
             && session.query(&any)?.is_empty()
@@ -269,8 +271,13 @@ fn run_steps(session: &mut dyn Session, steps: Vec<Step>) -> Result<Changes> {
     Ok(changes)
 }
 
-fn refuse_rounding(session: &mut dyn Session, job: &Job) -> Result<()> {
+/// Refuses staged values that the target would round, and spells keys as the target does.
+pub fn fit_values(session: &mut dyn Session, job: &Job) -> Result<()> {
     let dialect = session.dialect();
+    let (scratch, target) = (dialect.table(&job.staging), dialect.table(job.destination()));
+    let key = job.keying.iter().filter(|_| job.existing.is_some()).flat_map(|keying| &keying.key);
+    let respell = key.filter_map(|name| dialect.respell_key(job.column(name)?, &scratch, &target));
+    session.execute_all(&respell.collect::<Vec<_>>())?;
     for (column, _) in job.rounded_columns() {
         let (name, declared) = (dialect.quote(&column.name), column.type_name());
         let from = format!("{} s WHERE s.{name} <> CAST(s.{name} AS {declared})", dialect.table(&job.staging));

@@ -61,6 +61,7 @@ impl Planner<'_> {
                 unnamed: None,
                 numbered: false,
                 has_ops: false,
+                live: None,
             });
         }
         self.free_index_names(session, &mut jobs)?;
@@ -172,6 +173,15 @@ impl Planner<'_> {
             for Load { table, .. } in loads.iter_mut() {
                 (table.primary_key, table.indexes, table.foreign_keys) = Default::default();
             }
+        }
+        // The source enforces these. Changes that are applied as sets may break them for a moment.
+        for load in loads.iter_mut().filter(|load| load.existing.is_none() && self.options.is_followed) {
+            let Table { indexes, foreign_keys, left_out, .. } = &mut load.table;
+            for index in indexes.iter_mut().filter(|index| index.unique) {
+                index.unique = false;
+                left_out.push(format!("uniqueness of the index {}", index.name));
+            }
+            left_out.extend(foreign_keys.drain(..).map(|key| format!("foreign key to {}", key.parent.name)));
         }
         for load in loads.iter_mut().filter(|load| load.existing.is_none() && !self.dialect.traits().enforces_keys) {
             let Table { indexes, foreign_keys, left_out, .. } = &mut load.table;

@@ -20,6 +20,15 @@ use crate::session::Session;
 
 pub const ROW: &str = "_rowlift_row";
 pub const OP: &str = "_rowlift_op";
+/// When a followed row was changed.
+pub const TIME: &str = "_rowlift_time";
+/// A digit for each column, which is 1 where the row omits its cell.
+pub const OMITTED: &str = "_rowlift_omitted";
+
+/// One column of the key under which the target has a row's omitted cells.
+pub fn former_key(index: usize) -> String {
+    format!("_rowlift_was{index}")
+}
 
 pub fn is_op(dialect: &dyn Dialect, op: Op) -> String {
     format!("s.{} = {}", dialect.quote(OP), op as u8)

@@ -11,6 +11,7 @@ impl Dialect for Sqlite {
     fn traits(&self) -> Traits {
         Traits {
             engine: ENGINE,
+            scans_for_exists: true,
             parallel_loads: false,
 
             primary_key_at_creation: true,

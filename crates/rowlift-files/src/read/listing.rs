@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use rowlift_core::{At, Error, Result, names};
+use rowlift_core::{At, Error, ErrorKind, Result, names};
 
 use super::input::Input;
 use crate::manifest::{self, Manifest, PartitionColumn};
@@ -20,7 +20,7 @@ pub struct Listing {
 pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
     let mut listing = Listing { name: table_name(&locations[0]), inputs: Vec::new(), partitions: Vec::new() };
     let mut unlisted = Vec::new();
-    let (mut seen, target) = (HashSet::new(), options.target.as_ref().and_then(|target| target.canonicalize().ok()));
+    let mut seen = HashSet::new();
     for location in locations {
         if location.is_standard_stream() {
             if seen.insert((location.path.clone(), None)) {
@@ -34,7 +34,7 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
             }
             continue;
         }
-        let source = fixed_start(&location.path).canonicalize().unwrap_or_default();
+        let is_output = output_test(location, options);
         let root = fixed_start(&location.path);
         for path in expand(&location.path)? {
             let (files, root) = if path.is_dir() {
@@ -57,9 +57,10 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
             for file in files {
                 // Patterns that overlap, and links, must not load a file twice.
                 let real = file.canonicalize().unwrap_or_else(|_| file.clone());
-                let is_output = file != location.path
-                    && target.as_ref().is_some_and(|target| real.starts_with(target) && !source.starts_with(target));
-                if !is_output && seen.insert((real, location.sheet.clone())) {
+                if !is_output(&file, &real)
+                    && options.only.as_ref().is_none_or(|only| only.contains(&file))
+                    && seen.insert((real, location.sheet.clone()))
+                {
                     listing.inputs.push(Input::file(&file, root, location.sheet.clone(), options.kind)?);
                 }
             }
@@ -73,6 +74,37 @@ pub fn list(locations: &[Location], options: &FileOptions) -> Result<Listing> {
         listing.inputs[0].skipped.push(format!("files that the manifest does not list: {}", names::listed(&unlisted)));
     }
     Ok(listing)
+}
+
+/// Tells by a file's path and its real one whether the run itself writes it.
+fn output_test(location: &Location, options: &FileOptions) -> impl Fn(&Path, &Path) -> bool {
+    let source = fixed_start(&location.path).canonicalize().unwrap_or_default();
+    let target = options
+        .target
+        .as_ref()
+        .and_then(|target| target.canonicalize().ok())
+        .filter(|target| !source.starts_with(target));
+    move |file, real| file != location.path && target.as_ref().is_some_and(|target| real.starts_with(target))
+}
+
+/// The files that a location has at this moment, which may be none.
+pub fn present_files(location: &Location, options: &FileOptions) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    let paths = expand(&location.path)
+        .or_else(|error| if error.kind() == ErrorKind::Missing { Ok(Vec::new()) } else { Err(error) })?;
+    for path in paths {
+        files.extend(if path.is_dir() { listed_or_data_files(&path, options.kind)? } else { vec![path] });
+    }
+    let is_output = output_test(location, options);
+    files.retain(|file| file.canonicalize().is_ok_and(|real| !is_output(file, &real)));
+    Ok(files)
+}
+
+fn listed_or_data_files(folder: &Path, stated: Option<FileKind>) -> Result<Vec<PathBuf>> {
+    match Manifest::read(folder)? {
+        Some(manifest) => Ok(manifest.files.iter().map(|entry| folder.join(&entry.path)).collect()),
+        None => data_files(folder, stated),
+    }
 }
 
 /// One location for each table that the given ones stand for.
@@ -111,7 +143,7 @@ pub fn table_name(location: &Location) -> String {
     }
 }
 
-fn is_pattern(path: &Path) -> bool {
+pub fn is_pattern(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '[']) && !path.exists()
 }
 
@@ -136,7 +168,7 @@ fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     let mut found = found.map_err(|error| Error::new(error.to_string()))?;
     found.retain(|path| !path.ends_with(manifest::NAME) && !path.ends_with("_SUCCESS"));
     if found.is_empty() {
-        return Err(Error::new(format!("no file matches {}", path.display()))
+        return Err(Error::of(ErrorKind::Missing, format!("no file matches {}", path.display()))
             .fix("check the pattern; it is relative to the current folder, and letter case counts"));
     }
     Ok(found)
@@ -165,10 +197,7 @@ pub fn data_files(folder: &Path, stated: Option<FileKind>) -> Result<Vec<PathBuf
     let mut files = Vec::new();
     for path in entries(folder)? {
         if path.is_dir() {
-            match Manifest::read(&path)? {
-                Some(manifest) => files.extend(manifest.files.iter().map(|entry| path.join(&entry.path))),
-                None => files.extend(data_files(&path, stated)?),
-            }
+            files.extend(listed_or_data_files(&path, stated)?);
         } else if FileKind::of_path(&path, stated).is_some() {
             files.push(path);
         }

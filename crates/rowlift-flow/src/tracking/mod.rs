@@ -1,21 +1,26 @@
 //! Flows that remember how far they have read.
 
 mod cursor;
+mod following;
+mod identity;
+mod log;
 mod new_files;
 mod status;
 mod store;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
-use rowlift_core::{At, Error, Mode, Position, Result, Sink, Source, stable_hash};
+use rowlift_core::{At, Error, Mode, Position, Receipt, Result, Sink, Source, stable_hash};
 use serde::{Deserialize, Serialize};
 
-pub use self::cursor::Lookback;
-use self::cursor::{Cursor, Reached};
+pub use self::cursor::{Cursor, Lookback, Reached};
+pub use self::following::{Following, Note, Reach, SourceLog, lock_path};
+pub use self::identity::Identity;
 use self::new_files::{Item, NewFiles};
 pub use self::status::{FlowStatus, reset, status};
 use self::store::{Sidecar, Store, VERSION};
-use crate::{Endpoint, Flow, Summary};
+use crate::{Endpoint, Flow, Follow, Summary};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tracking {
@@ -25,11 +30,12 @@ pub struct Tracking {
     pub name: Option<String>,
     /// Read everything again.
     pub rebuild: bool,
+    pub follow: Option<Follow>,
 }
 
 impl Tracking {
     pub fn is_on(&self) -> bool {
-        self.cursor.is_some() || self.skips_loaded
+        self.cursor.is_some() || self.skips_loaded || self.follow.is_some()
     }
 }
 
@@ -45,78 +51,153 @@ pub struct State {
     /// The cursor's greatest value in each of the source's tables.
     pub positions: BTreeMap<String, String>,
     pub files: u64,
+    /// The position in the log of a followed flow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// No more rows than the target should hold, where a log is followed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    /// What tells whether a polled source has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
 }
 
 /// One attempt's way from the stored position to the next.
+#[derive(Clone)]
 pub struct Tracker {
     id: String,
+    /// The path beside which the position is kept, unless that is in a database.
+    beside: Option<PathBuf>,
     epoch: u64,
     before: Option<State>,
     state: State,
     reached: Vec<(String, Reached)>,
     items: Vec<Item>,
+    /// The stored position is still good, and these are its items.
+    loaded: Option<HashMap<String, String>>,
+    /// For each of the target's tables.
+    hold_rows: Vec<bool>,
+    pub following: Option<Following>,
+}
+
+/// A text that changes with the rows of some files, if they can tell.
+pub fn content_tag(sources: &[Box<dyn Source>]) -> Result<Option<String>> {
+    let mut tags = String::new();
+    for source in sources {
+        for part in source.parts()? {
+            let Some(version) = source.version(&part)? else { return Ok(None) };
+            tags += &format!("{} {}\n", part.object, version.tag);
+        }
+    }
+    Ok(Some(format!("{:016x}", stable_hash(tags))))
 }
 
 /// The spelling is stored, so a new option appears only when it is set.
 fn setting(flow: &Flow) -> String {
     let cursor = flow.tracking.cursor.iter().map(|name| format!("cursor {}", name.to_lowercase()));
     let mode = format!("mode {}", flow.mode.name());
-    let all =
-        [flow.transformation.stated(), flow.keys.stated(), cursor.chain([mode, flow.target.identity()]).collect()];
+    let statics = flow.tracking.follow.iter().flat_map(|follow| &follow.statics).map(|name| format!("static {name}"));
+    let all = [
+        flow.transformation.stated(),
+        flow.keys.stated(),
+        cursor.chain(statics).chain([mode, flow.target.identity()]).collect(),
+    ];
     format!("{:016x}", stable_hash(all.concat().join("\n")))
 }
 
 impl Tracker {
-    /// Makes the sources read only what is new.
-    pub(crate) fn start(flow: &Flow, sources: &mut Vec<Box<dyn Source>>) -> Result<Tracker> {
-        let Tracking { cursor, lookback, skips_loaded, name, rebuild } = &flow.tracking;
-        let query = flow.reading.query.iter().chain(&flow.reading.values).cloned();
-        let source = flow.reading.sources.iter().map(Endpoint::identity).chain(query).collect::<Vec<_>>().join(" ");
-        let target = flow.target.identity();
-        // Files are known by their own paths, however a glob or the shell lists them.
-        let endpoints = if cursor.is_some() { format!("{source}\n{target}") } else { target.clone() };
-        let id = format!("{:016x}", stable_hash(name.clone().unwrap_or(endpoints)));
-        let mut store = Store::open(&flow.target, false)?;
+    /// Reads the stored position of a flow whose tables have these names.
+    pub(crate) fn recall(flow: &Flow, tables: &[String], many: bool) -> Result<Tracker> {
+        let (Identity { id, name, source, target, folder, .. }, rebuild) = (Identity::of(flow)?, flow.tracking.rebuild);
+        let is_followed = flow.tracking.follow.is_some();
+        let (mut store, beside) = match &flow.target {
+            Endpoint::Files(_)
+                if is_followed && (many || flow.target.is_standard_stream() || flow.target.has_wildcard()) =>
+            {
+                (Store::local(&folder)?, Some(Store::local_path(&folder)))
+            }
+            Endpoint::Files(location) => (Store::open(&flow.target, false)?, Some(location.path.clone())),
+            _ => (Store::open(&flow.target, false)?, None),
+        };
         let mut stored = store.read(Some(&id))?.pop().unwrap_or_default();
         let before: Option<State> =
             (stored.epoch > 0).then(|| store::parse(&stored.state)).transpose().at("the flow's position")?;
-        let name = name.clone().unwrap_or(id[..8].into());
-        let mut state = State { version: VERSION, name, source, target, setting: setting(flow), ..State::default() };
+        let state = State { version: VERSION, name, source, target, setting: setting(flow), ..State::default() };
 
         // A target that has been dropped or emptied is filled again.
-        let names: Vec<String> =
-            sources.iter().map(|source| flow.target.name_for(&source.table().name.name, false).name).collect();
-        let hold_rows = if before.is_some() || *rebuild { store.hold_rows(&names)? } else { vec![false; names.len()] };
+        let names: Vec<String> = tables.iter().map(|table| flow.target.name_for(table, false).name).collect();
+        let hold_rows = if before.is_some() || rebuild { store.hold_rows(&names)? } else { vec![false; names.len()] };
         let (has_rows, appends) = (hold_rows.contains(&true), flow.mode == Mode::Append);
-        if *rebuild && has_rows && appends {
+        if rebuild && has_rows && appends && !flow.target.is_standard_stream() {
             return Err(Error::new("--rebuild would append the rows that the target holds a second time")
                 .fix("empty the target, and the flow starts afresh"));
         }
-        let earlier = before.as_ref().filter(|_| has_rows && !rebuild);
+        let earlier = before.as_ref().filter(|before| (has_rows || before.rows == Some(0)) && !rebuild);
         // Files may have a new name each night, but a position in one database means nothing in another.
         let has_moved =
             |earlier: &State| flow.reading.sources[0].connection().is_some() && earlier.source != state.source;
         if earlier.is_some_and(|earlier| earlier.setting != state.setting || has_moved(earlier)) {
-            let again = if appends { "empty the target" } else { "add --rebuild" };
+            let again = if appends && !flow.target.is_standard_stream() { "empty the target" } else { "add --rebuild" };
             return Err(Error::new(format!(
                 "the flow {} ran before with another source, transformation, key, mode or target",
                 state.name
             ))
             .fix(format!("{again} to read everything again, or give this one a --name of its own")));
         }
-        let loaded: HashMap<String, String> = std::mem::take(&mut stored.items).into_iter().collect();
-        if earlier.is_none() && !loaded.is_empty() && !flow.dry_run {
-            drop(store);
-            Store::open(&flow.target, true)?.forget(&id)?;
-            stored.epoch = 0;
+        let (items, is_void) = (std::mem::take(&mut stored.items), earlier.is_none());
+        drop(store);
+        let mut tracker = Tracker {
+            id,
+            beside,
+            epoch: stored.epoch,
+            loaded: earlier.map(|_| items.iter().cloned().collect()),
+            before,
+            state,
+            reached: Vec::new(),
+            items: Vec::new(),
+            hold_rows,
+            following: is_followed.then(|| Following { folder, ..Following::default() }),
+        };
+        if is_void && !items.is_empty() && !flow.dry_run && (flow.tracking.skips_loaded || !is_followed) {
+            tracker.forget(&mut tracker.store(flow)?)?;
         }
-        let loaded = Some(loaded).filter(|_| earlier.is_some()).unwrap_or_default();
+        Ok(tracker)
+    }
 
+    fn store(&self, flow: &Flow) -> Result<Store> {
+        self.beside.as_deref().map_or_else(|| Store::open(&flow.target, true), Store::beside)
+    }
+
+    fn forget(&mut self, store: &mut Store) -> Result<()> {
+        (self.epoch, self.before, self.loaded) = (0, None, None);
+        store.forget(&self.id)
+    }
+
+    /// The stored state, if the flow goes on from it.
+    fn earlier(&self) -> Option<&State> {
+        self.before.as_ref().filter(|_| self.loaded.is_some())
+    }
+
+    /// Whether a polled source is as it was at the stored position.
+    pub(crate) fn has_seen_all(&self) -> bool {
+        self.state.content.is_some() && self.earlier().is_some_and(|earlier| earlier.content == self.state.content)
+    }
+
+    /// Makes the sources read only what is new.
+    pub(crate) fn start(flow: &Flow, sources: &mut Vec<Box<dyn Source>>, many: bool) -> Result<Tracker> {
+        let Tracking { cursor, lookback, skips_loaded, .. } = &flow.tracking;
+        let mut tracker =
+            Self::recall(flow, &sources.iter().map(|source| source.table().name.name).collect::<Vec<_>>(), many)?;
+        if cursor.is_none() && !skips_loaded && flow.reading.sources[0].connection().is_none() {
+            tracker.state.content = content_tag(sources)?;
+        }
+        let none = HashMap::new();
+        let (earlier, loaded) = (tracker.earlier(), tracker.loaded.as_ref().unwrap_or(&none));
         let (mut reached, mut items) = (Vec::new(), Vec::new());
-        for (mut source, holds_rows) in std::mem::take(sources).into_iter().zip(hold_rows) {
+        for (mut source, &holds_rows) in std::mem::take(sources).into_iter().zip(&tracker.hold_rows) {
             if *skips_loaded {
                 let new;
-                (source, new) = NewFiles::over(source, &loaded, flow.mode.is_keyed())?;
+                (source, new) = NewFiles::over(source, loaded, flow.mode.is_keyed())?;
                 items.extend(new);
             }
             if let Some(column) = cursor {
@@ -127,8 +208,9 @@ impl Tracker {
             }
             sources.push(source);
         }
-        state.files = (loaded.len() + items.iter().filter(|(name, _)| !loaded.contains_key(name)).count()) as u64;
-        Ok(Tracker { id, epoch: stored.epoch, before: before.filter(|_| stored.epoch > 0), state, reached, items })
+        tracker.state.files =
+            (loaded.len() + items.iter().filter(|(name, _)| !loaded.contains_key(name)).count()) as u64;
+        Ok(Tracker { reached, items, ..tracker })
     }
 
     fn state(&self) -> State {
@@ -137,35 +219,46 @@ impl Tracker {
         State { positions: positions.collect(), ..self.state.clone() }
     }
 
-    /// The position after all has been read, unless it is the stored one.
-    fn position(&self) -> Option<Position> {
-        let state = Some(self.state()).filter(|state| Some(state) != self.before.as_ref() || !self.items.is_empty())?;
-        Some(Position {
+    fn position(&self, state: &State) -> Position {
+        Position {
             flow: self.id.clone(),
             epoch: self.epoch + 1,
-            state: serde_json::to_string(&state).ok()?,
+            state: serde_json::to_string(state).unwrap_or_default(),
             items: self.items.clone(),
-        })
+        }
     }
 
-    /// Hands the position to the sink, or returns it if that has no place for it.
-    pub(crate) fn offer(&self, sink: &mut dyn Sink) -> Option<Position> {
-        self.position().filter(|position| !sink.store(position))
+    /// Hands the position after all has been read to the sink, unless it is the stored one. If the sink has no place
+    /// for it, it is returned with the path beside which it belongs.
+    pub(crate) fn offer(&self, sink: &mut dyn Sink, receipts: &[Receipt]) -> Option<(Position, PathBuf)> {
+        let staged = receipts.iter().map(|receipt| receipt.rows).sum::<u64>();
+        let state = State { rows: self.state.rows.map(|rows| rows.max(staged)), ..self.state() };
+        let is_new = Some(&state) != self.before.as_ref() || !self.items.is_empty();
+        is_new.then(|| self.position(&state)).filter(|position| !sink.store(position)).zip(self.beside.clone())
     }
 
     pub(crate) fn publish_beside(
-        target: &Endpoint,
-        position: Option<Position>,
+        position: Option<(Position, PathBuf)>,
         publish: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        match (target, position) {
-            (Endpoint::Files(location), Some(position)) => Sidecar::around(&location.path, position, publish),
-            _ => publish(),
+        match position {
+            Some((position, path)) => Sidecar::around(&path, position, publish),
+            None => publish(),
         }
     }
 
     /// The note only serves `rowlift status`, so a run does not fail for its sake.
     pub(crate) fn note_run(&self, flow: &Flow, summary: &Summary) {
-        status::note(&self.id, self.state(), flow, summary).ok();
+        FlowStatus { last_run: Some(status::Run::of(summary)), ..self.status(flow) }.write().ok();
+    }
+
+    pub(crate) fn status(&self, flow: &Flow) -> FlowStatus {
+        FlowStatus {
+            id: self.id.clone(),
+            state: self.state(),
+            reach: flow.target.without_secrets(),
+            last_run: None,
+            following: self.following.clone(),
+        }
     }
 }

@@ -4,15 +4,15 @@
 //! listed and found by name.
 
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use rowlift_core::values::time::{Notation, write_moment};
+use rowlift_core::values::time::{Notation, now_micros, write_moment};
 use rowlift_core::{At, Changes, Error, Result, folders, names};
 use serde::{Deserialize, Serialize};
 
 use super::State;
+use super::following::{Following, Reach, SourceLog};
 use super::store::{Store, parse, replace_file};
-use crate::{Endpoint, Flow, Summary};
+use crate::{Endpoint, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FlowStatus {
@@ -20,8 +20,10 @@ pub struct FlowStatus {
     #[serde(flatten)]
     pub state: State,
     /// What reaches the target again, if its password is known.
-    reach: String,
+    pub(super) reach: String,
     pub last_run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub following: Option<Following>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,23 +39,29 @@ fn folder() -> Result<PathBuf> {
     Ok(folders::state()?.join("flows"))
 }
 
-fn note_path(id: &str, state: &State) -> Result<PathBuf> {
-    Ok(folder()?.join(format!("{id}-{:016x}.json", rowlift_core::stable_hash(&state.target))))
+impl Run {
+    pub(super) fn of(summary: &Summary) -> Run {
+        let mut ended = Vec::new();
+        write_moment(now_micros() / 1_000_000 * 1_000_000, false, Notation::ISO, &mut ended);
+        let ended = String::from_utf8_lossy(&ended).into();
+        Run { ended, read: summary.read, changes: summary.changes, rejected: summary.rejected }
+    }
 }
 
-pub fn note(id: &str, state: State, flow: &Flow, summary: &Summary) -> Result<()> {
-    let (seconds, mut ended) = (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(), Vec::new());
-    write_moment(seconds as i64 * 1_000_000, false, Notation::ISO, &mut ended);
-    let run = Run {
-        ended: String::from_utf8_lossy(&ended).into(),
-        read: summary.read,
-        changes: summary.changes,
-        rejected: summary.rejected,
-    };
-    replace_file(
-        &note_path(id, &state)?,
-        &FlowStatus { id: id.into(), state, reach: flow.target.without_secrets(), last_run: Some(run) },
-    )
+impl FlowStatus {
+    fn path(&self) -> Result<PathBuf> {
+        Ok(folder()?.join(format!("{}-{:016x}.json", self.id, rowlift_core::stable_hash(&self.state.target))))
+    }
+
+    pub(super) fn write(&self) -> Result<()> {
+        replace_file(&self.path()?, self)
+    }
+
+    /// Removes this machine's note and state.
+    pub(super) fn remove(&self) {
+        self.path().map(std::fs::remove_file).ok();
+        self.following.as_ref().map(|following| std::fs::remove_dir_all(&following.folder));
+    }
 }
 
 fn notes() -> Result<Vec<FlowStatus>> {
@@ -64,21 +72,40 @@ fn notes() -> Result<Vec<FlowStatus>> {
     paths.filter(|path| path.extension().is_some_and(|ending| ending == "json")).map(read).collect()
 }
 
-/// The flows that write to a target, or without one, those that have run on this machine.
-pub fn status(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
+/// The flows that write to the last of the given endpoints, or without any, those that have run on this machine.
+pub fn status(reach: &Reach) -> Result<Vec<FlowStatus>> {
+    let mut all = find(reach.given.last())?;
+    for flow in &mut all {
+        flow.state.log = None;
+        if let Some(following) = &mut flow.following {
+            following.is_running = following.has_process();
+            following.logs.iter_mut().for_each(|log| log.measure(reach));
+        }
+    }
+    Ok(all)
+}
+
+/// Whether the target has a place of its own for positions.
+fn keeps_positions(target: &Endpoint) -> bool {
+    target.connection().is_some() || !(target.is_standard_stream() || target.has_wildcard())
+}
+
+fn find(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
     let mut all = notes()?;
     if let Some(target) = target {
-        let stored = Store::open(target, false)?.read(None)?.into_iter().map(|position| {
+        let positions = if keeps_positions(target) { Store::open(target, false)?.read(None)? } else { Vec::new() };
+        let mut stored = Vec::new();
+        for position in positions {
             let state: State = parse(&position.state).at("a flow's position")?;
-            let noted = all.iter().find(|note| note.id == position.flow && note.state == state);
-            Ok(FlowStatus {
-                last_run: noted.and_then(|note| note.last_run.clone()),
-                id: position.flow,
-                state,
-                reach: target.without_secrets(),
-            })
-        });
-        all = stored.collect::<Result<_>>()?;
+            let is_same = |note: &mut FlowStatus| note.id == position.flow && note.state.target == state.target;
+            let noted =
+                all.extract_if(.., is_same).next().filter(|note| note.state == state || note.following.is_some());
+            let (last_run, following) = noted.map_or((None, None), |note| (note.last_run, note.following));
+            stored.push(FlowStatus { last_run, following, id: position.flow, state, reach: target.without_secrets() });
+        }
+        // A followed flow has things to remove even before it has stored a position.
+        all.retain(|note| note.following.is_some() && note.state.target == target.identity());
+        all.extend(stored);
         if let Endpoint::Database { table: Some(table), .. } = target {
             all.retain(|flow| {
                 flow.state.target.rsplit(['#', '.']).next().is_some_and(|own| names::fits_pattern(&table.name, own))
@@ -89,13 +116,9 @@ pub fn status(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
     Ok(all)
 }
 
-/// Forgets the flow of this name, or the one flow of a target, and returns it. `reach` prepares an endpoint for use.
-pub fn reset(
-    name: Option<&str>,
-    target: Option<&Endpoint>,
-    reach: &dyn Fn(&str) -> Result<Endpoint>,
-) -> Result<FlowStatus> {
-    let all = status(target)?;
+/// Forgets the flow of this name, or the one flow of a target. Returns it, and what was removed from its sources.
+pub fn reset(name: Option<&str>, reach: &Reach, leaves_source: bool) -> Result<(FlowStatus, Vec<String>)> {
+    let all = find(reach.given.last())?;
     let listed = names::listed(
         &all.iter().map(|flow| format!("{} (to {})", flow.state.name, flow.state.target)).collect::<Vec<_>>(),
     );
@@ -113,10 +136,31 @@ pub fn reset(
                 .fix("`rowlift status` lists this machine's, and `rowlift status TARGET` a target's"));
         }
     };
-    let target = target.cloned().map_or_else(|| reach(&flow.reach), Ok)?;
-    let mut store = Store::open(&target, true)
-        .map_err(|error| Error::new(error.message()).fix("give the target in full, with its password"))?;
-    store.forget(&flow.id)?;
-    std::fs::remove_file(note_path(&flow.id, &flow.state)?).ok();
-    Ok(flow)
+    if flow.following.as_ref().is_some_and(Following::has_process) {
+        return Err(Error::new(format!("the flow {} is running", flow.state.name)).fix("stop it first"));
+    }
+    let target = reach.given.last().cloned().map_or_else(|| (reach.prepare)(&flow.reach), Ok)?;
+    let store = keeps_positions(&target).then(|| Store::open(&target, true)).transpose();
+    let store = store.map_err(|error| Error::new(error.message()).fix("give the target in full, with its password"))?;
+    // Another machine's flow is known only by its position, and by the sources that the user has given.
+    let id = super::identity::log_id(&flow.id, &flow.state.target);
+    let given = reach
+        .given
+        .iter()
+        .rev()
+        .skip(1)
+        .filter_map(Endpoint::connection)
+        .map(|source| SourceLog::new(source, id.clone()));
+    let logs = flow.following.as_ref().map_or_else(|| given.collect(), |following| following.logs.clone());
+    if logs.is_empty() && flow.following.is_none() && flow.state.log.is_some() && !leaves_source {
+        return Err(Error::new(format!(
+            "this machine does not know what the flow {} has in its source",
+            flow.state.name
+        ))
+        .fix("give the source too, as in `rowlift reset SOURCE TARGET`"));
+    }
+    let removed = logs.iter().filter(|_| !leaves_source).map(|log| log.remove(reach)).collect::<Result<Vec<_>>>()?;
+    store.map(|mut store| store.forget(&flow.id)).transpose()?;
+    flow.remove();
+    Ok((flow, removed.concat()))
 }

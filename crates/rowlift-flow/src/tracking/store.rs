@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use rowlift_core::{At, Error, ErrorKind, Position, Result, Version};
+use rowlift_core::{At, Error, ErrorKind, Position, Result, Version, failpoint};
 use rowlift_databases::StoredProgress;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -53,8 +53,21 @@ impl Store {
                 Err(Error::new("a position cannot be kept with this target")
                     .fix("write to a table, one file or a folder"))
             }
-            Endpoint::Files(location) => Sidecar::open(&location.path).map(Store::File),
+            Endpoint::Files(location) => Store::beside(&location.path),
         }
+    }
+
+    pub fn beside(path: &Path) -> Result<Store> {
+        Sidecar::open(path).map(Store::File)
+    }
+
+    /// What stands in for a target that has no one place for a position: a stream, or many files.
+    pub fn local_path(folder: &Path) -> PathBuf {
+        folder.join("target")
+    }
+
+    pub fn local(folder: &Path) -> Result<Store> {
+        Sidecar::open(&Self::local_path(folder)).map(|sidecar| Store::File(Sidecar { is_local: true, ..sidecar }))
     }
 
     /// Every flow's position, or one flow's.
@@ -75,7 +88,7 @@ impl Store {
     pub fn hold_rows(&mut self, tables: &[String]) -> Result<Vec<bool>> {
         match self {
             Store::Table(stored) => stored.hold_rows(tables),
-            Store::File(sidecar) => Ok(vec![!sidecar.stamp().is_empty(); tables.len()]),
+            Store::File(sidecar) => Ok(vec![sidecar.is_local || !sidecar.stamp().is_empty(); tables.len()]),
         }
     }
 
@@ -100,6 +113,7 @@ pub struct Sidecar {
     path: PathBuf,
     target: PathBuf,
     content: Content,
+    is_local: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -120,7 +134,7 @@ impl Sidecar {
             }
             text => text.map_err(Error::from).and_then(|text| parse(&text)).at(path.display())?,
         };
-        let mut sidecar = Self { path, target, content };
+        let mut sidecar = Self { path, target, content, is_local: false };
         if let Some((_, position)) = sidecar.content.pending.take().filter(|(before, _)| *before != sidecar.stamp()) {
             sidecar.take(position);
         }
@@ -162,7 +176,9 @@ impl Sidecar {
         }
         sidecar.content.pending = Some((sidecar.stamp(), position.clone()));
         replace_file(&sidecar.path, &sidecar.content)?;
+        failpoint::reach("before-publish");
         publish()?;
+        failpoint::reach("after-publish");
         sidecar.content.pending = None;
         sidecar.take(position);
         replace_file(&sidecar.path, &sidecar.content)

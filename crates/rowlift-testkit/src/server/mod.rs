@@ -48,11 +48,14 @@ impl Default for Settings {
 /// A private server. Dropping it stops it and removes its data.
 pub struct Server {
     // Fields drop in this order: the process must be gone before its folder.
-    _process: Option<Supervised>,
+    process: Option<(Supervised, Command)>,
     _stand_in: Option<StandIn>,
-    _home: Scratch,
+    home: Scratch,
     address: Arc<Address>,
 }
+
+/// A program with its arguments, and the signal that stops it.
+type Command = (PathBuf, Vec<OsString>, &'static str);
 
 /// Where a server is, and how to get in.
 #[derive(Clone)]
@@ -101,6 +104,15 @@ impl Server {
         Database::create(&self.address)
     }
 
+    /// Kills the server, and starts it again on the same data and port.
+    pub fn restart(&mut self) {
+        let (process, command) = self.process.take().expect("the server is a process");
+        drop(process);
+        let mut process = Supervised::spawn(&command.0, &command.1, command.2, &self.home).unwrap();
+        wait_until_ready(&mut process, &self.address).unwrap();
+        self.process = Some((process, command));
+    }
+
     fn try_start(engine: Engine, settings: &Settings) -> io::Result<Server> {
         let home = Scratch::new()?;
         // With a password of its own, another test's server on the same port is never mistaken for this one.
@@ -112,12 +124,12 @@ impl Server {
             Engine::Sqlite | Engine::Hana => None,
             _ => Some(launch(&mut address, settings, &home)?),
         };
-        Ok(Server { _process: process, _stand_in: stand_in, _home: home, address: Arc::new(address) })
+        Ok(Server { process, _stand_in: stand_in, home, address: Arc::new(address) })
     }
 }
 
 /// Creates the data folder and starts the server, filling in its port and client.
-fn launch(address: &mut Address, settings: &Settings, home: &Scratch) -> io::Result<Supervised> {
+fn launch(address: &mut Address, settings: &Settings, home: &Scratch) -> io::Result<(Supervised, Command)> {
     let programs = Programs::obtain(address.engine)?;
     address.client = programs.client;
     account::hand_over(home.path())?;
@@ -137,7 +149,7 @@ fn launch(address: &mut Address, settings: &Settings, home: &Scratch) -> io::Res
         match wait_until_ready(&mut process, address) {
             // Anyone may take the port between our releasing it and the server's binding it.
             Err(error) if attempt < PORT_ATTEMPTS && error.to_string().contains("already in use") => attempt += 1,
-            outcome => return outcome.map(|()| process),
+            outcome => return outcome.map(|()| (process, (programs.server, arguments, launch.stop_signal))),
         }
     }
 }

@@ -43,6 +43,14 @@ pub struct SqlOptions {
     pub stated: Stated,
 }
 
+impl SqlOptions {
+    /// For a query of Rowlift's own, or one that is only looked at.
+    pub fn plain(jobs: usize, memory: usize) -> Self {
+        let stated = Arc::new(|table: &Table| vec![None; table.columns.len()]);
+        Self { jobs, memory, set_aside: false, is_partial: false, stated }
+    }
+}
+
 /// A further table that the SQL may name.
 pub struct Input {
     pub name: String,

@@ -84,7 +84,7 @@ impl Sql {
     }
 
     /// False for most queries that need more than one row at a time, before any column is known.
-    pub(super) fn looks_row_wise(&self) -> bool {
+    pub fn looks_row_wise(&self) -> bool {
         let Ok(Parsed { statement: Statement::Query(query), .. }) = self.parse(&HashSet::new(), false) else {
             return false;
         };

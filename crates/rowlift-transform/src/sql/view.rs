@@ -55,7 +55,13 @@ impl View {
                 .collect();
             source.settle(&wishes)?;
             let traits = SinkTraits { decimal_digits: Some(MOST_DIGITS), ..SinkTraits::default() };
-            measure::narrow(source, &mut table.columns, &sampled, &traits, (sql.options.jobs, thorough))?;
+            measure::narrow(
+                source,
+                &mut table.columns,
+                &sampled,
+                &traits,
+                measure::Look { jobs: sql.options.jobs, thorough, leaves_room: false },
+            )?;
         }
         for &position in &sampled {
             let Column { name, ty, .. } = &table.columns[position];

@@ -49,8 +49,14 @@ impl Desk {
         command
     }
 
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.prepare(Command::new(env!("CARGO_BIN_EXE_rowlift")));
+        command.args(arguments);
+        command
+    }
+
     pub fn start(&self, arguments: &[&str]) -> Child {
-        self.prepare(Command::new(env!("CARGO_BIN_EXE_rowlift"))).args(arguments).spawn().unwrap()
+        self.command(arguments).spawn().unwrap()
     }
 
     /// Runs a line of Bash, with the program on its path.

@@ -62,17 +62,26 @@ impl Events {
 
     fn describe(&mut self, mut reader: Reader, tables: &[Followed]) -> Result<()> {
         let (oid, _schema, name, identity) = (reader.u32()?, reader.name()?, reader.name()?, reader.u8()?);
-        let columns = (0..reader.u16()?).map(|_| Ok((reader.u8()? == 1, reader.name()?, (reader.u32()?, reader.u32()? as i32))));
+        let columns =
+            (0..reader.u16()?).map(|_| Ok((reader.u8()? == 1, reader.name()?, (reader.u32()?, reader.u32()? as i32))));
         let columns: Vec<(bool, String, (u32, i32))> = columns.collect::<Result<_>>()?;
-        let holders = tables.iter().enumerate().filter(|(_, table)| table.layout.leaves.iter().any(|leaf| leaf.oid == oid));
+        let holders =
+            tables.iter().enumerate().filter(|(_, table)| table.layout.leaves.iter().any(|leaf| leaf.oid == oid));
         let map = |(index, followed): (usize, &Followed)| {
             let (table, attributes) = (followed.table(), &followed.layout.attributes);
             let place = |name: &String| columns.iter().position(|(_, own, _)| own == name);
-            let is_known = |(_, name, ty): &(bool, String, _)| attributes.iter().any(|known| (&known.name, &known.ty) == (name, ty));
+            let is_known = |(_, name, ty): &(bool, String, _)| {
+                attributes.iter().any(|known| (&known.name, &known.ty) == (name, ty))
+            };
             let key: Option<Vec<usize>> = table.primary_key.iter().map(place).collect();
-            let is_told = |key: &Vec<usize>| identity == b'f' || (!key.is_empty() && key.iter().all(|&place| columns[place].0));
+            let is_told =
+                |key: &Vec<usize>| identity == b'f' || (!key.is_empty() && key.iter().all(|&place| columns[place].0));
             let key = key.filter(|key| is_told(key) && columns.iter().all(is_known));
-            let places = table.columns.iter().zip(&followed.needed).map(|(column, &needed)| place(&column.name).filter(|_| needed));
+            let places = table
+                .columns
+                .iter()
+                .zip(&followed.needed)
+                .map(|(column, &needed)| place(&column.name).filter(|_| needed));
             let key = key.ok_or_else(|| self.unexpected(format!("the columns or the key of {name} have changed")))?;
             Ok(Mapping { table: index, places: places.collect(), key })
         };
@@ -91,12 +100,15 @@ impl Events {
         if kind == b'U' && image != b'N' {
             reader.u8()?;
             let before = old.insert(std::mem::replace(&mut new, reader.row()?));
-            let unchanged = new.iter_mut().zip(before).filter(|(cell, before)| **cell == Cell::Unchanged && **before != Cell::Null);
+            let unchanged =
+                new.iter_mut().zip(before).filter(|(cell, before)| **cell == Cell::Unchanged && **before != Cell::Null);
             unchanged.for_each(|(cell, before)| *cell = *before);
         }
         for mapping in mappings {
             let mut push = |kind, row: &[Cell]| push_row(&mut self.gather, mapping, kind, row);
-            let is_moved = |old: &&Vec<Cell>| mapping.key.is_empty() || mapping.key.iter().any(|&place| old.get(place) != new.get(place));
+            let is_moved = |old: &&Vec<Cell>| {
+                mapping.key.is_empty() || mapping.key.iter().any(|&place| old.get(place) != new.get(place))
+            };
             match (kind, old.as_ref().filter(is_moved)) {
                 (b'I', _) => push(RowChange::Insert, &new),
                 (b'D', _) => push(RowChange::Delete, &new),

@@ -96,7 +96,8 @@ pub fn read(link: &Link, tables: &[TableName], publication: &str) -> Result<Vec<
 
 impl Layout {
     pub fn stamp(&self) -> Stamp {
-        let newest = (self.attributes.last().map_or(0, |last| last.number), self.leaves.last().map_or(0, |last| last.oid));
+        let newest =
+            (self.attributes.last().map_or(0, |last| last.number), self.leaves.last().map_or(0, |last| last.oid));
         Stamp(newest, self.hashes(newest))
     }
 
@@ -104,7 +105,14 @@ impl Layout {
         let columns = || self.attributes.iter().filter(|attribute| attribute.number <= number);
         let leaves = || self.leaves.iter().filter(|leaf| leaf.oid <= oid);
         let column = |column: &Attribute| {
-            format!("{} {} {} {} {}", column.number, column.name, column.ty.0, column.ty.1, column.formula.as_deref().unwrap_or(""))
+            format!(
+                "{} {} {} {} {}",
+                column.number,
+                column.name,
+                column.ty.0,
+                column.ty.1,
+                column.formula.as_deref().unwrap_or("")
+            )
         };
         let table = format!("{} {}", self.oid, self.entry.unwrap_or(0));
         let texts: [Vec<String>; 3] = [
@@ -116,7 +124,11 @@ impl Layout {
     }
 
     /// Fails if the log cannot lead from the table as it was stamped to this one. Tells whether it has more columns.
-    pub fn follows_from(&self, &Stamp(newest @ (number, oid), [defined, altered, files]): &Stamp, table: &TableName) -> Result<bool> {
+    pub fn follows_from(
+        &self,
+        &Stamp(newest @ (number, oid), [defined, altered, files]): &Stamp,
+        table: &TableName,
+    ) -> Result<bool> {
         let now = self.hashes(newest);
         let added: Vec<&Attribute> = self.attributes.iter().filter(|attribute| attribute.number > number).collect();
         let was_rewritten = now[2] != files && (now[1] != altered || !added.is_empty());

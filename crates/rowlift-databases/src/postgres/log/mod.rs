@@ -45,13 +45,23 @@ struct Position {
 }
 
 impl Capture for Replication {
-    fn open(&self, connection: &Connection, tables: Vec<Described>, options: &LogOptions) -> Result<Box<dyn ChangeLog>> {
+    fn open(
+        &self,
+        connection: &Connection,
+        tables: Vec<Described>,
+        options: &LogOptions,
+    ) -> Result<Box<dyn ChangeLog>> {
         let slot = Slot::of(connection, &options.flow)?;
         let names: Vec<TableName> = tables.iter().map(|found| found.table.name.clone()).collect();
         slot.check(&[])?;
         let follow = |(found, layout): (Described, Layout)| {
             let label = connection.table_label(&found.table.name);
-            if !layout.attributes.iter().map(|attribute| &attribute.name).eq(found.table.columns.iter().map(|column| &column.name)) {
+            if !layout.attributes.iter().map(|attribute| &attribute.name).eq(found
+                .table
+                .columns
+                .iter()
+                .map(|column| &column.name))
+            {
                 return Err(altered(format!("{label} is being altered")));
             }
             Followed::new(found, layout, label.into(), options.prepares_source)
@@ -77,7 +87,14 @@ impl Capture for Replication {
     }
 
     fn remove(&self, connection: &Connection, flow: &str) -> Result<Vec<String>> {
-        Slot::of(connection, flow)?.remove()
+        let mut slot = Slot::of(connection, flow)?;
+        // A first load that was interrupted must leave nothing behind.
+        slot.link.interruptible = false;
+        slot.remove()
+    }
+
+    fn shown(&self, position: &str) -> Option<String> {
+        Some(spell_place(parse(position).ok()?.0))
     }
 
     fn retained(&self, connection: &Connection, flow: &str, _: &str) -> Result<Option<String>> {
@@ -174,7 +191,8 @@ impl Log {
         if self.events.open_until.is_none() {
             let has_caught_up = reached >= self.events.present;
             let is_far = reached >= self.given.0 + IDLE_BYTES;
-            let frees_log = (is_far || (self.owes_tail && reached > self.given.0)) && self.given.1.elapsed() > IDLE_TIME;
+            let frees_log =
+                (is_far || (self.owes_tail && reached > self.given.0)) && self.given.1.elapsed() > IDLE_TIME;
             if !has_changes && !frees_log && has_caught_up == self.has_caught_up {
                 return Ok(None);
             }
@@ -201,13 +219,16 @@ impl Log {
             let has_taken = self.take_arrived(&mut room)?;
             let is_whole = self.events.open_until.is_none();
             let has_changes = was_open || !self.events.gather.is_empty();
-            if room == 0 || (is_whole && (room < bytes / 2 || (has_changes && started.elapsed() > GATHERING && has_taken))) {
+            if room == 0
+                || (is_whole && (room < bytes / 2 || (has_changes && started.elapsed() > GATHERING && has_taken)))
+            {
                 return self.piece(was_open);
             }
             if has_taken {
                 continue;
             }
-            let is_pending = is_whole && (has_changes || self.has_caught_up != (self.events.reached >= self.events.present));
+            let is_pending =
+                is_whole && (has_changes || self.has_caught_up != (self.events.reached >= self.events.present));
             if room < bytes {
                 std::thread::sleep(PAUSE);
             }
@@ -232,7 +253,9 @@ impl ChangeLog for Log {
             self.look_at_catalog()?;
             let (place, snapshot) = self.slot.create(&mut wire)?;
             let relations = self.tables.iter().map(|table| Relation::Table(Box::new(table.found.clone()))).collect();
-            let link = Link::open(&connection, Purpose::Read)?;
+            let max_connections = connection.max_connections.saturating_sub(1).max(1);
+            let mut link = Link::open(&connection, Purpose::Read)?;
+            link.connection.max_connections = max_connections;
             let sources = super::source::open(link, relations, &self.options.read, Some(&snapshot))?;
             Ok::<_, Error>(Snapshot { sources, position: self.position(place) })
         };
@@ -263,7 +286,9 @@ impl ChangeLog for Log {
         self.slot.release()?;
         let (name, from) = (&self.slot.name, spell_place(place));
         let mut wire = Wire::open(&self.slot.link.connection)?;
-        wire.query(&format!("START_REPLICATION SLOT {name} LOGICAL {from} (proto_version '1', publication_names '{name}')"))?;
+        wire.query(&format!(
+            "START_REPLICATION SLOT {name} LOGICAL {from} (proto_version '1', publication_names '{name}')"
+        ))?;
         (self.wire, self.events.reached, self.given.0) = (Some(wire), place, place);
         self.report(Some(place))
     }
@@ -287,6 +312,7 @@ impl Drop for Log {
 }
 
 fn parse(position: &str) -> Result<(u64, Vec<Stamp>)> {
-    let parsed = serde_json::from_str(position).ok().and_then(|Position { at, tables }| Some((parse_place(&at)?, tables)));
+    let parsed =
+        serde_json::from_str(position).ok().and_then(|Position { at, tables }| Some((parse_place(&at)?, tables)));
     parsed.ok_or_else(|| needs_reload("the stored position is not one of this log"))
 }

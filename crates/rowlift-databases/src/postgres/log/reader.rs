@@ -15,7 +15,8 @@ pub enum Cell<'m> {
 
 #[cold]
 pub fn malformed() -> Error {
-    Error::new("the server sent a message that Rowlift cannot read").fix("please report this, with the server's version")
+    Error::new("the server sent a message that Rowlift cannot read")
+        .fix("please report this, with the server's version")
 }
 
 impl<'m> Reader<'m> {

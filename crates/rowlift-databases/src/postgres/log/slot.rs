@@ -42,7 +42,8 @@ impl Slot {
     }
 
     fn change(&self, statements: &str) -> Result<Vec<crate::session::TextRow>> {
-        let outcome = self.link.query(&format!("BEGIN READ WRITE; SET LOCAL synchronous_commit = local; {statements}; COMMIT"));
+        let outcome =
+            self.link.query(&format!("BEGIN READ WRITE; SET LOCAL synchronous_commit = local; {statements}; COMMIT"));
         outcome.inspect_err(|_| drop(self.link.query("ROLLBACK")))
     }
 
@@ -68,14 +69,16 @@ impl Slot {
                 format!("wal_level is {level}, and following needs logical"),
                 "run ALTER SYSTEM SET wal_level = logical and restart the server".to_string(),
             ),
-            _ if replicates != "t" => (format!("{user} may not read the log"), format!("run ALTER ROLE {user} REPLICATION")),
-            _ if is_new && creates != "t" => {
-                (format!("{user} may not create a publication"), format!("run GRANT CREATE ON DATABASE {database} TO {user}"))
+            _ if replicates != "t" => {
+                (format!("{user} may not read the log"), format!("run ALTER ROLE {user} REPLICATION"))
             }
-            _ if is_new && let Some(table) = foreign => (
-                format!("only its owner may publish {table}"),
-                format!("run GRANT with the owner's role TO {user}"),
+            _ if is_new && creates != "t" => (
+                format!("{user} may not create a publication"),
+                format!("run GRANT CREATE ON DATABASE {database} TO {user}"),
             ),
+            _ if is_new && let Some(table) = foreign => {
+                (format!("only its owner may publish {table}"), format!("run GRANT with the owner's role TO {user}"))
+            }
             _ if is_new && has_room != "t" => (
                 "all replication slots are taken".into(),
                 "raise max_replication_slots and restart the server, or free one with `rowlift reset`".into(),
@@ -89,7 +92,10 @@ impl Slot {
     pub fn publish(&self, tables: &[Followed]) -> Result<()> {
         self.release()?;
         self.remove()?;
-        let widened = tables.iter().flat_map(|table| &table.to_widen).map(|name| format!("ALTER TABLE {name} REPLICA IDENTITY FULL; "));
+        let widened = tables
+            .iter()
+            .flat_map(|table| &table.to_widen)
+            .map(|name| format!("ALTER TABLE {name} REPLICA IDENTITY FULL; "));
         let names: Vec<String> = tables.iter().map(|table| Postgres.table(&table.table().name)).collect();
         // Everyone else would queue behind a wait for the lock.
         let statements = format!(
@@ -141,19 +147,23 @@ impl Slot {
 
     /// A place after every commit so far. The mark makes the server flush those that did not wait for the disk.
     pub fn present(&self) -> Result<u64> {
-        let [place] = cells(self.change("SELECT pg_logical_emit_message(true, 'rowlift', '')")?.pop().unwrap_or_default());
+        let [place] =
+            cells(self.change("SELECT pg_logical_emit_message(true, 'rowlift', '')")?.pop().unwrap_or_default());
         parse_place(&place).ok_or_else(super::reader::malformed)
     }
 
     pub fn retained(&self) -> Result<Option<String>> {
         let size = |from| format!("pg_size_pretty(pg_wal_lsn_diff(pg_current_wal_lsn(), {from}))");
-        let sizes = self.ask(&format!("SELECT {}, {} {}", size("restart_lsn"), size("confirmed_flush_lsn"), self.entry()))?;
+        let sizes =
+            self.ask(&format!("SELECT {}, {} {}", size("restart_lsn"), size("confirmed_flush_lsn"), self.entry()))?;
         Ok(sizes.map(|[kept, unread]| format!("{kept} of log in the slot {}, {unread} of it unread", self.name)))
     }
 
     pub fn remove(&self) -> Result<Vec<String>> {
         if !self.await_idle()? {
-            return Err(Error::of(ErrorKind::Transient, format!("the slot {} is in use", self.name)).fix("stop the flow first"));
+            return Err(
+                Error::of(ErrorKind::Transient, format!("the slot {} is in use", self.name)).fix("stop the flow first")
+            );
         }
         let mut removed = Vec::new();
         if !self.link.query(&format!("SELECT pg_drop_replication_slot(slot_name) {}", self.entry()))?.is_empty() {

@@ -57,7 +57,10 @@ fn broken(error: io::Error) -> Error {
 fn dial(connection: &Connection, login: &mut Login) -> Result<Box<dyn Socket>> {
     #[cfg(unix)]
     if login.host.starts_with('/') {
-        return Ok(Box::new(std::os::unix::net::UnixStream::connect(format!("{}/.s.PGSQL.{}", login.host, login.port))?));
+        return Ok(Box::new(std::os::unix::net::UnixStream::connect(format!(
+            "{}/.s.PGSQL.{}",
+            login.host, login.port
+        ))?));
     }
     let mut socket = connection.dial(&login.host, login.port)?;
     let Some(tls) = login.tls.take() else { return Ok(Box::new(socket)) };

@@ -1,0 +1,68 @@
+//! Follows a source that has no log by running the flow again whenever it may have changed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rowlift_core::{Error, Result};
+
+use super::arrivals::{Arrivals, Stamps};
+use super::inputs::Watch;
+use super::{Follower, pause};
+use crate::Flow;
+use crate::copy::run_once;
+
+impl Follower<'_> {
+    pub(super) fn repeat(&mut self) -> Result<()> {
+        let (input, catches_up) = (self.course.inputs[0].clone(), self.follow.catches_up);
+        let (mut arrivals, mut loaded) = (Arrivals::default(), Stamps::new());
+        let mut is_first = true;
+        loop {
+            let started = Instant::now();
+            let found = match std::mem::take(&mut is_first) {
+                true => arrivals.look_patiently(&input.reading, &loaded)?,
+                false => arrivals.look(&input.reading, &loaded)?,
+            };
+            match found {
+                None => self.round(self.flow.clone())?,
+                Some(found) if input.watch == Watch::NewFiles => {
+                    let new = found.complete.iter().filter(|(path, tag)| loaded.get(*path) != Some(tag));
+                    let mut flow = self.flow.clone();
+                    flow.reading.files.only = Some(Arc::new(new.map(|(path, _)| path.clone()).collect()));
+                    if flow.reading.files.only.iter().any(|new| !new.is_empty()) {
+                        self.round(flow)?;
+                    }
+                    loaded = found.complete;
+                }
+                Some(found) if found.has_unfinished && catches_up => {
+                    return Err(Error::new("the source is still being written").fix("run again when it is complete"));
+                }
+                // Only the first round complains of a file that is not there, since it may be replaced by moving.
+                Some(found)
+                    if found.has_unfinished
+                        || (self.worked.is_some() && (found.complete.is_empty() || found.complete == loaded)) => {}
+                Some(found) => {
+                    self.round(self.flow.clone())?;
+                    loaded = found.complete;
+                }
+            }
+            if catches_up {
+                return Ok(());
+            }
+            self.progress.update(|state| state.live = Some(self.live));
+            pause(input.every.saturating_sub(started.elapsed()))?;
+        }
+    }
+
+    fn round(&mut self, flow: Flow) -> Result<()> {
+        let summary = run_once(&flow, self.progress, &mut Flow::open_sources)?;
+        summary
+            .left_out
+            .iter()
+            .filter(|_| self.worked.is_none())
+            .for_each(|what| self.progress.notify(format!("Left out: {what}")));
+        self.flow.tracking.rebuild = false;
+        self.flow.target_files.no_header |= flow.target.is_standard_stream() && !summary.tables.is_empty();
+        self.count(&summary, 0.0);
+        Ok(())
+    }
+}
