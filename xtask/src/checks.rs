@@ -11,11 +11,13 @@ use crate::cargo::{cargo, run_visibly};
 pub fn test(arguments: &[String]) -> Result<()> {
     install_servers()?;
     datasets::flights_csv();
+    rowlift_testkit::browser::install()?;
     run_visibly(cargo(&["test", "--workspace", "--locked"]).args(arguments))
 }
 
 pub fn lint() -> Result<()> {
     lint_python()?;
+    lint_page()?;
     run_visibly(&mut cargo(&["fmt", "--all", "--check"]))?;
     run_visibly(&mut cargo(&[
         "clippy",
@@ -40,6 +42,17 @@ fn lint_python() -> Result<()> {
     check("ruff", &["check", "--no-cache"])?;
     check("ruff", &["format", "--no-cache", "--check", "--line-length", "120"])?;
     check("mypy", &["--strict", "--cache-dir", "/dev/null"])
+}
+
+fn lint_page() -> Result<()> {
+    const TOOLS: [&str; 2] = ["typescript@7.1.2", "@biomejs/biome@2.6.12"];
+    let tools = cache::entry("node-lint", &TOOLS.join(" "), |folder| command::install_from_npm(folder, &TOOLS))?;
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/rowlift-workflow");
+    let check = |tool, arguments: &[&str]| {
+        run_visibly(Command::new(tools.join("node_modules/.bin").join(tool)).args(arguments).current_dir(&page))
+    };
+    check("tsc", &[])?;
+    check("biome", &["ci", "--error-on-warnings"])
 }
 
 pub fn corpus(folder: &Path) -> Result<()> {

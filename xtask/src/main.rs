@@ -20,7 +20,7 @@ enum Chore {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Check formatting, run clippy with warnings denied, and check the Python with ruff and mypy
+    /// Check formatting, run clippy with warnings denied, and check the Python (ruff, mypy) and the page (tsc, Biome)
     Lint,
     /// Run the tests that read a folder of real files and databases
     Corpus {
@@ -41,6 +41,8 @@ enum Chore {
     BenchDiff(bench::diff::Options),
     /// Check the text functions against Python's transformers, and time both; this installs 6 GB of packages
     BenchText(bench::text::Options),
+    /// Measure the CPU time and memory of `rowlift serve` with many workflows and live flows, all idle
+    BenchIdle(bench::idle::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Chore::BenchFlows(options) => bench::flows::run(&options),
         Chore::BenchDiff(options) => bench::diff::run(&options),
         Chore::BenchText(options) => bench::text::run(&options),
+        Chore::BenchIdle(options) => bench::idle::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

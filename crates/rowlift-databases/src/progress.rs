@@ -47,6 +47,15 @@ impl ProgressTable {
             .or_else(|error| if self.exists(session)? { Ok(()) } else { Err(error.at(NAME)) })
     }
 
+    /// The table is created if it is missing.
+    pub(crate) fn in_default_schema(session: &mut dyn Session) -> Result<Self> {
+        let table = Self::of(&catalog::schema_of(session, None)?);
+        if !table.exists(session)? {
+            table.create(session, &[])?;
+        }
+        Ok(table)
+    }
+
     fn rows_of(&self, dialect: &dyn Dialect, flow: &str) -> String {
         format!("{} WHERE {} = {}", dialect.table(&self.0), dialect.quote("flow"), dialect.literal(flow))
     }

@@ -9,7 +9,7 @@ use crate::report::ColumnSummary;
 use crate::resume::Pieces;
 use crate::shelf::Shelf;
 use crate::sources::Sources;
-use crate::tracking::Tracker;
+use crate::tracking::{Mark, Tracker};
 use crate::transfer::{Counts, Transfer};
 use crate::{Flow, Progress, Summary, TableSummary};
 
@@ -70,6 +70,7 @@ impl Attempt<'_> {
             sources.all.clear();
         }
         let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink, &receipts));
+        let position = position.or_else(|| Mark::offer(flow, &mut *sink));
         let changes = if flow.only_reads() {
             receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect()
         } else {

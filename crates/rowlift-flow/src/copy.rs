@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
 use rowlift_core::{
-    Column, Error, ErrorKind, Mode, ReadOptions, Result, Sink, VERSION_COLUMNS, WriteOptions, interrupt, names,
-    stable_hash,
+    Column, Error, ErrorKind, Mode, Position, ReadOptions, Result, Sink, VERSION_COLUMNS, WriteOptions, interrupt,
+    names, stable_hash,
 };
 use rowlift_databases::{Connection, UserStatement};
 use rowlift_files::{FileOptions, Location};
@@ -29,6 +29,8 @@ pub struct Flow {
     pub changes: bool,
     pub scope: Option<String>,
     pub tracking: Tracking,
+    /// Commits with the rows of a flow that has no position of its own.
+    pub mark: Option<Position>,
     /// The most rows to take from each table.
     pub limit: Option<u64>,
     pub by_position: bool,
@@ -154,6 +156,7 @@ impl Flow {
             changes: false,
             scope: None,
             tracking: Tracking::default(),
+            mark: None,
             limit: None,
             by_position: false,
             add_columns: false,
@@ -173,7 +176,7 @@ impl Flow {
         jobs.max(4) * (64 << 20)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         self.check_mode()?;
         if self.target.is_feed() || self.target.address().is_some() {
             return Err(Error::new(format!("{} can only be read", self.target.identity()))
@@ -361,7 +364,7 @@ impl Flow {
             large: false,
             spreads: self.spreads,
             partial: self.partial_because().is_some(),
-            stores_position: self.tracking.is_on(),
+            stores_position: self.tracking.is_on() || self.mark.is_some(),
             changes: self.changes,
             is_followed: self.tracking.follow.is_some(),
             scope: self.scope.clone(),

@@ -24,7 +24,7 @@ pub struct Snapshot {
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Live {
-    /// Since this process began to follow.
+    /// Since this process began, with its first load.
     #[serde(flatten)]
     pub changes: Changes,
     /// From the source's commit to the target's, for the latest changes. It is 0 while nothing waits.

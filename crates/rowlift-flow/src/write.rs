@@ -17,7 +17,7 @@ pub fn write(
 ) -> Result<Summary> {
     let started = Instant::now();
     if statement.fields.is_empty() {
-        let changes = statement.run_once(connection)?;
+        let changes = statement.run_once(connection, None)?;
         return Ok(Summary { changes, seconds: started.elapsed().as_secs_f64(), ..Summary::default() });
     }
     let insert = statement.insert.clone().filter(|_| statement.commit_every.is_none());

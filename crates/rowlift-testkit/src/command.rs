@@ -27,3 +27,10 @@ pub fn create_venv(folder: &std::path::Path, packages: &[&str]) -> io::Result<()
     run(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
     run(Command::new(folder.join("bin/pip")).arg("install").args(packages))
 }
+
+/// Makes a folder whose `node_modules` has these packages from npm.
+pub fn install_from_npm(folder: &std::path::Path, packages: &[&str]) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let flags = ["install", "--save-exact", "--no-audit", "--no-fund", "--ignore-scripts"];
+    run(Command::new("npm").args(flags).args(packages).arg("--prefix").arg(folder))
+}

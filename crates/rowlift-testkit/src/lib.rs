@@ -12,10 +12,12 @@
 //! assert_eq!(database.lines("select * from t"), ["1|NULL"]);
 //! ```
 
+pub mod browser;
 pub mod cache;
 pub mod command;
 pub mod datasets;
 pub mod hana;
+pub mod http;
 pub mod odbc;
 pub mod snowflake;
 

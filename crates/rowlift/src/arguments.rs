@@ -5,7 +5,7 @@ use std::num::NonZero;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rowlift_core::values::number::Mark;
 use rowlift_core::{At, Error, Mode, Result, Type};
-use rowlift_databases::{Connection, SourceOptions};
+use rowlift_databases::SourceOptions;
 use rowlift_files::{FileKind, FileOptions, Location};
 use rowlift_flow::{Endpoint, Flow, KeyFlags, Reading};
 
@@ -50,7 +50,15 @@ pub enum Command {
     /// List a database's tables, or show the columns, types and first rows of a table or file
     #[command(after_help = format!("{ENDPOINTS}\n\n{EXAMPLES}"))]
     Inspect(Box<InspectArguments>),
-    /// Show how far flows with --follow, --cursor or --skip-loaded have come
+    /// Run a workflow file's steps
+    Run(crate::workflows::Run),
+    /// Run a folder's workflows on their schedules, keep its live flows going, and serve a status page
+    Serve(crate::workflows::Serve),
+    /// Print the JSON Schema of workflow files, for editors
+    Schema,
+    #[command(hide = true)]
+    Step(crate::step::Step),
+    /// Show workflows' runs, and how far flows with --follow, --cursor or --skip-loaded have come
     Status(crate::flows::Status),
     /// Forget a flow's position, and remove its slot or triggers from the source
     Reset(crate::flows::Reset),
@@ -267,8 +275,11 @@ pub fn text_or_file(text: &str) -> Result<String> {
 }
 
 pub fn endpoint(text: &str) -> Result<Endpoint> {
-    let endpoint = Endpoint::parse(text)?;
-    endpoint.connection().map(Connection::prepare).transpose()?;
+    let mut endpoint = Endpoint::parse(text)?;
+    if let Endpoint::Database { connection, .. } = &mut endpoint {
+        crate::step::keep_to_share(connection);
+        connection.prepare()?;
+    }
     Ok(endpoint)
 }
 

@@ -80,10 +80,9 @@ impl DiffArguments {
         }
     }
 
-    pub fn run(&self) -> Result<ExitCode> {
-        let to_stdout = self.writes_to_stdout();
+    pub fn diff(&self, to_stdout: bool) -> Result<Diff> {
         let jobs = self.jobs.map_or_else(arguments::all_cores, |jobs| jobs.get().into());
-        let diff = Diff {
+        Ok(Diff {
             reading: self.source.reading(&[self.old.clone(), self.new.clone()])?,
             key: self.key.clone(),
             ignore: self.ignore.clone(),
@@ -94,7 +93,12 @@ impl DiffArguments {
             sample: if self.json { 0 } else { SAMPLE_ROWS_OF_EACH_KIND },
             jobs,
             memory: self.memory.map_or(Flow::usual_memory(jobs), |bytes| bytes as usize),
-        };
+        })
+    }
+
+    pub fn run(&self) -> Result<ExitCode> {
+        let to_stdout = self.writes_to_stdout();
+        let diff = self.diff(to_stdout)?;
         let progress = Progress::default();
         let summary = progress_bar::shown_during(&progress, to_stdout, || rowlift_flow::diff(&diff, &progress))?;
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

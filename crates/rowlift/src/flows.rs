@@ -6,9 +6,10 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use rowlift_core::Result;
 use rowlift_flow::{Endpoint, FlowStatus, Follow, Following, Lookback, Reach, Tracking};
+use serde_json::json;
 
 use crate::arguments::endpoint;
-use crate::display;
+use crate::{display, run_display};
 
 #[derive(Args)]
 #[command(next_help_heading = "Only what is new", group = ArgGroup::new("remembers").multiple(true), group = ArgGroup::new("follows").multiple(true))]
@@ -92,8 +93,8 @@ impl TrackingArguments {
 
 #[derive(Args)]
 pub struct Status {
-    /// A target, whose own record is then shown, after any sources whose passwords are not saved [default: the flows
-    /// that have run on this machine]
+    /// A workflow, whose runs are then shown, or a target, whose own record is, after any sources whose passwords are not saved [default: all
+    /// that has run on this machine]
     #[arg(value_name = "[SOURCE...] TARGET")]
     endpoints: Vec<String>,
     /// Print one JSON array
@@ -130,9 +131,16 @@ fn following(Following { logs, lag_seconds, is_running, .. }: &Following) -> Vec
 
 impl Status {
     pub fn run(&self) -> Result<String> {
+        if let [workflow] = &self.endpoints[..]
+            && let Some(runs) = run_display::runs_of(workflow)?
+        {
+            return Ok(if self.json { display::json(&runs) } else { run_display::history(&runs) });
+        }
+        let runs = if self.endpoints.is_empty() { run_display::latest_runs()? } else { Vec::new() };
         let flows = rowlift_flow::status(&Reach { given: &endpoints(&self.endpoints)?, prepare: &endpoint })?;
         if self.json {
-            return Ok(display::json(&flows));
+            let all = flows.iter().map(|flow| json!(flow)).chain(runs.iter().map(|run| json!(run)));
+            return Ok(display::json(&all.collect::<Vec<_>>()));
         }
         let describe = |flow @ FlowStatus { state, last_run, .. }: &FlowStatus| {
             let mut lines =
@@ -145,10 +153,10 @@ impl Status {
             );
             lines.iter().map(|text| display::line(text)).collect::<String>()
         };
-        Ok(if flows.is_empty() {
+        Ok(if flows.is_empty() && runs.is_empty() {
             display::line("No flow has stored a position.")
         } else {
-            flows.iter().map(describe).collect()
+            flows.iter().map(describe).chain(runs.iter().map(run_display::run)).collect()
         })
     }
 }

@@ -7,8 +7,11 @@ mod flows;
 mod http_arguments;
 mod pipes;
 mod progress_bar;
+mod run_display;
 mod script_arguments;
+mod step;
 mod transform_arguments;
+mod workflows;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -69,6 +72,10 @@ fn run(command: &Command) -> Result<ExitCode> {
         Command::Query(query) => query.run(),
         Command::Write(write) => write.run(),
         Command::Inspect(arguments) => inspect(arguments),
+        Command::Run(workflow) => workflow.run(),
+        Command::Serve(server) => server.run(),
+        Command::Schema => print(&workflows::schema()?),
+        Command::Step(step) => step.run(),
         Command::Status(status) => print(&status.run()?),
         Command::Reset(reset) => print(&reset.run()?),
         Command::Filter(arguments) => arguments.run(),

@@ -13,7 +13,7 @@ use crate::arguments::text_or_file;
 use crate::{display, progress_bar};
 
 #[derive(Args)]
-struct Statement {
+pub struct Statement {
     /// A saved name, a URL or a path
     connection: String,
     /// SQL, the name of a saved query, or @FILE
@@ -55,10 +55,16 @@ pub struct Write {
 }
 
 impl Statement {
-    fn open(&self) -> Result<(Connection, String)> {
+    pub fn open(&self) -> Result<(Connection, String)> {
         let connection = Connection::require(&self.connection)?;
         connection.prepare()?;
         Ok((connection, text_or_file(&self.sql)?))
+    }
+
+    pub fn prepare(&self) -> Result<(Connection, UserStatement)> {
+        let (connection, sql) = self.open()?;
+        let statement = UserStatement::new(&connection, &connection.sql_for(&sql)?, &self.values)?;
+        Ok((connection, statement))
     }
 }
 
@@ -84,8 +90,7 @@ impl Query {
 
 impl Write {
     pub fn run(&self) -> Result<()> {
-        let (connection, sql) = self.statement.open()?;
-        let mut statement = UserStatement::new(&connection, &connection.sql_for(&sql)?, &self.statement.values)?;
+        let (connection, mut statement) = self.statement.prepare()?;
         (statement.commit_every, statement.connections) =
             (self.commit_every.map(u64::from), self.connections.get().into());
         if !statement.fields.is_empty() && std::io::stdin().is_terminal() {

@@ -15,19 +15,22 @@ const STEPS: u64 = 1000;
 /// Runs `work` while another thread draws. A bar would tear rows that go to the same terminal.
 pub fn shown_during<T>(progress: &Progress, rows_go_to_stdout: bool, work: impl FnOnce() -> T) -> T {
     let is_hidden = rows_go_to_stdout && std::io::stdout().is_terminal();
+    let bar = if is_hidden { ProgressBar::hidden() } else { ProgressBar::new(STEPS) };
+    let mut painter = Painter { bar, since: Instant::now(), rows: 0 };
+    let outcome = watched(Duration::from_millis(200), || painter.draw(progress), work);
+    painter.bar.finish_and_clear();
+    outcome
+}
+
+/// Runs `work` while another thread calls `look` now and then, and once at the end.
+pub fn watched<T>(every: Duration, mut look: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
     let (running, ended) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let mut painter = Painter {
-                bar: if is_hidden { ProgressBar::hidden() } else { ProgressBar::new(STEPS) },
-                since: Instant::now(),
-                rows: 0,
-            };
-            while ended.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
-                painter.draw(progress);
+            while ended.recv_timeout(every) == Err(RecvTimeoutError::Timeout) {
+                look();
             }
-            painter.bar.finish_and_clear();
-            progress.take().notices.iter().for_each(|notice| display::tell(&display::line(notice)));
+            look();
         });
         let _running = running;
         work()

@@ -6,6 +6,7 @@ pub mod diff;
 mod distance;
 pub mod filter;
 pub mod flows;
+pub mod idle;
 mod isolation;
 mod job;
 mod load;

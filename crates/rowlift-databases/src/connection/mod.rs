@@ -144,6 +144,20 @@ impl Connection {
         Ok(())
     }
 
+    /// How many connections may be open at once, and who else counts against that.
+    pub fn cap(&self) -> (String, usize) {
+        let user = self.user.as_deref().unwrap_or_default();
+        (format!("{user}@{}", self.identity()), if self.is_embedded { 1 } else { self.max_connections })
+    }
+
+    /// Leaves the rest of the cap to other processes.
+    pub fn limit_to(&mut self, share: usize) {
+        if !self.is_embedded {
+            self.max_connections = share;
+            self.options.insert("max_connections".into(), share.to_string());
+        }
+    }
+
     /// Logs in, and tells what answered.
     pub fn test(&self) -> Result<String> {
         self.open(Purpose::Read)?.version().at(self)

@@ -2,11 +2,12 @@
 
 mod sink;
 
-use rowlift_core::{At, Changes, Error, Result, TableName, names};
+use rowlift_core::{At, Changes, Error, Position, Result, TableName, names};
 
 use crate::Connection;
 use crate::catalog::{self, Kind};
 use crate::dialect::Dialect;
+use crate::progress::ProgressTable;
 use crate::session::{Purpose, Session};
 use crate::statement::{Piece, pieces, with_values, without_terminator};
 
@@ -72,8 +73,18 @@ impl UserStatement {
         }
     }
 
+    fn suits_transaction(&self, all: &[(Piece, &str)]) -> bool {
+        let has = |word| all.iter().any(|(piece, _)| is(piece, word));
+        match self.verb.as_str() {
+            "insert" | "update" | "delete" | "merge" | "replace" | "upsert" | "with" | "select" | "truncate" => true,
+            "create" | "alter" | "drop" => !["concurrently", "database", "tablespace", "system"].into_iter().any(has),
+            _ => false,
+        }
+    }
+
     /// Runs it once. Several statements with `;` between them are one transaction, as far as DDL allows.
-    pub fn run_once(&self, connection: &Connection) -> Result<Changes> {
+    /// A mark commits with them, or right after a statement that cannot be in a transaction.
+    pub fn run_once(&self, connection: &Connection, mark: Option<&Position>) -> Result<Changes> {
         let mut session = connection.open(Purpose::Write)?;
         let all: Vec<_> = pieces(&self.sql, session.dialect().lexicon()).collect();
         // The body of a trigger or procedure has semicolons of its own.
@@ -82,14 +93,23 @@ impl UserStatement {
         let each = all.split(|(piece, _)| *piece == Piece::Sign(";") && !has_body);
         let each = each.filter(|pieces| pieces.iter().any(|(piece, _)| !matches!(piece, Piece::Blank(_))));
         let statements: Vec<String> = each.map(|pieces| pieces.iter().map(|(_, text)| *text).collect()).collect();
+        // Some statements cannot run inside a transaction.
+        let stands_alone = statements.len() == 1 && (mark.is_none() || !self.suits_transaction(&all));
         let mut run = || {
+            let marks = mark.map(|_| ProgressTable::in_default_schema(&mut *session)).transpose()?;
             session.act_for_user()?;
-            // Some statements cannot run inside a transaction.
-            if let [only] = &statements[..] {
-                return session.execute(only);
+            if !stands_alone {
+                session.begin(None)?;
             }
-            session.begin(None)?;
             let changed = statements.iter().map(|statement| session.execute(statement)).sum::<Result<u64>>()?;
+            match marks.zip(mark) {
+                Some((table, mark)) => {
+                    stands_alone.then(|| session.begin(None)).transpose()?;
+                    table.store(&mut *session, mark)?;
+                }
+                None if stands_alone => return Ok(changed),
+                None => {}
+            }
             session.commit().map(|()| changed)
         };
         Ok(self.counted(run().at(connection)?))

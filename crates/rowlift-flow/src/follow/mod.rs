@@ -141,6 +141,7 @@ impl Follower<'_> {
 
     fn wait_after(&self, error: &Error, wait: &mut Duration) {
         self.progress.notify(format!("{error}; trying again in {wait:?}"));
+        self.progress.update(|state| (state.live, state.activity) = (None, "reconnecting".into()));
         pause(*wait).ok();
         *wait = LONGEST_PAUSE.min(*wait * 2);
     }

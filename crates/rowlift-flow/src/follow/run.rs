@@ -230,6 +230,7 @@ impl Follower<'_> {
         }
         self.flow.target_files.no_header |= flow.target.is_standard_stream();
         self.summary.add(&summary);
+        self.live.changes += summary.changes;
         self.worked.get_or_insert_with(Instant::now);
         Ok(())
     }

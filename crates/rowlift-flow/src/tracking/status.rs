@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use super::following::{Following, Reach, SourceLog};
+use super::mark::is_mark;
 use super::store::{Store, parse, replace_file};
 use crate::{Endpoint, Summary};
 
@@ -95,7 +96,7 @@ fn find(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
     if let Some(target) = target {
         let positions = if keeps_positions(target) { Store::open(target, false)?.read(None)? } else { Vec::new() };
         let mut stored = Vec::new();
-        for position in positions {
+        for position in positions.into_iter().filter(|position| !is_mark(position)) {
             let state: State = parse(&position.state).at("a flow's position")?;
             let is_same = |note: &mut FlowStatus| note.id == position.flow && note.state.target == state.target;
             let noted =

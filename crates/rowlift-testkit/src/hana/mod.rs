@@ -17,9 +17,8 @@ mod sql;
 mod value;
 mod wire;
 
+use std::io;
 use std::path::PathBuf;
-use std::process::Command;
-use std::{fs, io};
 
 pub(crate) use self::client::Client;
 pub use self::server::{Login, Options, StandIn};
@@ -29,20 +28,7 @@ const NODE_CLIENT: &str = "hdb@2.30.1";
 
 /// A folder whose `node_modules` has `hdb`, SAP's open-source client for Node.js.
 pub fn node_client() -> io::Result<PathBuf> {
-    cache::entry("node-hdb", NODE_CLIENT, |folder| {
-        fs::create_dir_all(folder)?;
-        let mut install = Command::new("npm");
-        install.args([
-            "install",
-            "--save-exact",
-            "--no-audit",
-            "--no-fund",
-            "--ignore-scripts",
-            NODE_CLIENT,
-            "--prefix",
-        ]);
-        command::run(install.arg(folder))
-    })
+    cache::entry("node-hdb", NODE_CLIENT, |folder| command::install_from_npm(folder, &[NODE_CLIENT]))
 }
 
 #[allow(deprecated, reason = "it lacks post-quantum algorithms, but it is the provider that the product uses")]

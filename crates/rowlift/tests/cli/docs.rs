@@ -24,11 +24,9 @@ fn assert_current(page: &str, expected: &str) {
 fn every_console_example_prints_what_its_page_shows() {
     let mut commands = 0;
     let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    for page in pages.chain([repository().join("README.md")]) {
+    for page in pages.filter(|path| path.is_file()).chain([repository().join("README.md")]) {
         let (desk, text) = (Desk::new(), std::fs::read_to_string(&page).unwrap());
-        for example in ["examples/orders.csv", "examples/captions.csv", "examples/clean_captions.py"] {
-            desk.put(example, std::fs::read(repository().join(example)).unwrap());
-        }
+        desk.shell(&format!("cp -r '{}' .", repository().join("examples").display())).succeeds();
         for block in text.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             for (command, shown) in block.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, "")))
             {
@@ -60,6 +58,8 @@ fn the_command_reference_is_current() {
                 "filter",
                 "write",
                 "inspect",
+                "run",
+                "serve",
                 "status",
                 "reset",
                 "connection",
