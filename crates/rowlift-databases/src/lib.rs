@@ -40,10 +40,10 @@ type Registered = (&'static [&'static str], Connector, Option<&'static dyn Captu
 
 /// Each connector with the URL schemes that name it, and its way of following changes.
 const CONNECTORS: &[Registered] = &[
-    (&["sqlite"], sqlite::connect, None),
+    (&["sqlite"], sqlite::connect, Some(&sqlite::CAPTURE)),
     (&["postgres", "postgresql"], postgres::connect, Some(&postgres::Replication)),
-    (&["mysql", "mariadb"], mysql::connect, None),
-    (&["hana"], hana::connect, None),
+    (&["mysql", "mariadb"], mysql::connect, Some(&mysql::Binlog)),
+    (&["hana"], hana::connect, Some(&hana::CAPTURE)),
     (&["snowflake"], snowflake::connect, None),
     (&["odbc"], odbc::connect, None),
 ];

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowlift_core::{Error, ErrorKind, Result, interrupt};
 use rustls::{ClientConfig, StreamOwned};
@@ -46,6 +46,18 @@ impl Patience {
 
     pub fn logged_in(&self) {
         *self.deadline.lock() = None;
+    }
+
+    /// Waits for the server only so long. Nothing, if that was not enough.
+    pub fn within<T>(&self, wait: Duration, read: impl FnOnce() -> io::Result<T>) -> Result<Option<T>> {
+        let deadline = Instant::now() + wait;
+        *self.deadline.lock() = Some(deadline);
+        let outcome = read().map_err(broken);
+        *self.deadline.lock() = None;
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Failed && Instant::now() > deadline => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     pub fn ignore_interrupts(&self) {

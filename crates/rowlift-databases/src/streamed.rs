@@ -64,6 +64,23 @@ pub fn write_iso(own: &Type, days: i32, nanos: i64, out: &mut Vec<u8>) {
     }
 }
 
+/// Makes text of the fine times that can travel as that, and tells the positions of the others.
+pub fn settle_fine_times(table: &mut Table, wishes: &Wishes) -> Vec<usize> {
+    let mut unsure = Vec::new();
+    for (position, column) in
+        table.columns.iter_mut().enumerate().filter(|(_, column)| column.limits.finest_digits.is_some())
+    {
+        let stays_home = wishes.engine.is_some_and(|engine| column.native_in(engine).is_some());
+        let takes_text = |wish: &Column| wish.ty == Type::Text || wish.is_declared_like(column);
+        if wishes.column(position).map_or(wishes.is_for_text_file() || stays_home, takes_text) {
+            column.ty = Type::Text;
+        } else {
+            unsure.push(position);
+        }
+    }
+    unsure
+}
+
 pub struct Streamed<R> {
     reader: R,
     table: Table,
@@ -117,19 +134,9 @@ impl<R: Reader + 'static> Source for Streamed<R> {
     }
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
-        let (mut table, mut unsure) = (self.table(), Vec::new());
+        let mut table = self.table();
         self.reader.narrow(&table, wishes);
-        for (position, column) in
-            table.columns.iter_mut().enumerate().filter(|(_, column)| column.limits.finest_digits.is_some())
-        {
-            let stays_home = wishes.engine.is_some_and(|engine| column.native_in(engine).is_some());
-            let takes_text = |wish: &Column| wish.ty == Type::Text || wish.is_declared_like(column);
-            if wishes.column(position).map_or(wishes.is_for_text_file() || stays_home, takes_text) {
-                column.ty = Type::Text;
-            } else {
-                unsure.push(position);
-            }
-        }
+        let unsure = settle_fine_times(&mut table, wishes);
         if self.thorough && !unsure.is_empty() {
             self.measure(&mut table, &unsure)?;
         }

@@ -62,6 +62,11 @@ impl Gather {
         self.time = Some(self.time.map_or(time, |before| time.max(before + 1)));
     }
 
+    /// The time that the latest transaction was given.
+    pub fn time(&self) -> Option<i64> {
+        self.time
+    }
+
     pub fn row(&mut self, table: usize, kind: RowChange) -> &mut Rows {
         let rows = &mut self.tables[table];
         if rows.changes.kinds.is_empty() {

@@ -1,6 +1,7 @@
 //! How a connector's changes are followed.
 
 pub mod gather;
+pub mod triggers;
 
 use rowlift_core::change_log::ChangeLog;
 use rowlift_core::{At, Error, ReadOptions, Result, TableName, names};
@@ -36,6 +37,11 @@ pub trait Capture: Sync {
 
     /// What the source keeps for a flow that has stored this position, in words such as `12 MB of log`.
     fn retained(&self, connection: &Connection, flow: &str, position: &str) -> Result<Option<String>>;
+}
+
+pub fn dropped_table(name: &str) -> Error {
+    Error::new(format!("{name} was dropped or renamed, and so can no longer be followed"))
+        .fix("put it back, or add --rebuild to go on with the tables that are there")
 }
 
 /// Whether the changes of some tables of one schema can be followed. Otherwise they can only be polled.

@@ -6,8 +6,10 @@ mod encode;
 mod link;
 mod relay;
 mod source;
+mod triggers;
 mod types;
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use rowlift_core::{Batch, Column, Error, ReadOptions, Result, Source};
@@ -15,12 +17,15 @@ use rowlift_core::{Batch, Column, Error, ReadOptions, Result, Source};
 use self::dialect::Hana;
 use self::encode::Statement;
 use self::link::Link;
+use crate::capture::triggers::Triggers;
 use crate::catalog::{cells, parse_default};
 use crate::dialect::{Dialect, Transaction};
 use crate::session::{BulkLoad, Purpose, Relation, Rows, Session, TextRow};
 use crate::{Connection, SourceOptions};
 
 const ENGINE: &str = "hana";
+
+pub const CAPTURE: Triggers<triggers::HanaSite> = Triggers(PhantomData);
 
 pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Box<dyn Session>> {
     Ok(Box::new(HanaSession { statement: None, link: Link::open(connection, purpose)?, holds_ddl: false }))

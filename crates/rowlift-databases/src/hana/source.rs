@@ -166,13 +166,23 @@ pub fn open(
                 table
             }
         };
-        for column in table.columns.iter_mut().filter(|column| column.ty.has_date() && options.zero_dates_as_null) {
-            column.nullable |= !table.primary_key.contains(&column.name);
+        if options.zero_dates_as_null {
+            allow_null_dates(&mut table);
         }
         reader.own = table.columns.iter().map(|column| column.ty.clone()).collect();
         Ok(Streamed::boxed(table, reader))
     };
     relations.into_iter().map(source).collect()
+}
+
+pub fn allow_null_dates(table: &mut Table) {
+    for column in table.columns.iter_mut().filter(|column| column.ty.has_date()) {
+        column.nullable |= !table.primary_key.contains(&column.name);
+    }
+}
+
+pub fn selected(column: &Column, name: String) -> String {
+    if types::is_spelled_by_server(column) { format!("TO_NCLOB({name})") } else { name }
 }
 
 fn describe(result: &ResultSet) -> Table {
@@ -219,9 +229,7 @@ impl Reader for HanaReader {
     fn narrow(&mut self, table: &Table, wishes: &Wishes) {
         let Some(pushdown) = &mut self.pushdown else { return };
         let names: Vec<String> = table.columns.iter().map(|column| Hana.quote(&column.name)).collect();
-        let expression = |(column, name): (&Column, &String)| {
-            if types::is_spelled_by_server(column) { format!("TO_NCLOB({name})") } else { name.clone() }
-        };
+        let expression = |(column, name): (&Column, &String)| selected(column, name.clone());
         let expressions: Vec<String> = table.columns.iter().zip(&names).map(expression).collect();
         *pushdown = Pushdown::new(&Hana, &table.columns, (&names, &expressions), wishes);
         self.select = format!("SELECT {} FROM {}", pushdown.select, Hana.table(&table.name));
@@ -246,7 +254,8 @@ impl Reader for HanaReader {
         let (part, mut rows_before) = (part.clone(), 0);
         let mut read = move || -> Result<Option<Box<dyn Chunk + '_>>> {
             let Some(mut rest) = result.take() else { return Ok(None) };
-            let (values, has_more) = link.call(|| self.fetch(&link, &mut rest)).at(&self.label)?;
+            let (values, has_more) =
+                link.call(|| fetch(&link, &mut rest, self.own.len(), self.options.chunk_bytes)).at(&self.label)?;
             result = has_more.then_some(rest);
             let (rows, places) = (values.len() / columns.len().max(1), places(&self.label, &part, rows_before));
             rows_before += rows as u64;
@@ -300,24 +309,27 @@ impl Reader for HanaReader {
     }
 }
 
-impl HanaReader {
-    /// A chunk's values row after row, and whether there may be more.
-    fn fetch(&self, link: &Link, result: &mut ResultSet) -> hdbconnect::HdbResult<(Vec<HdbValue<'static>>, bool)> {
-        let (mut values, mut bytes, most_bytes) = (Vec::new(), 0, 2 * self.options.chunk_bytes);
-        while let Some(row) = result.next_row()? {
-            for value in row {
-                let value = decode::whole(value)?;
-                bytes += size_of::<HdbValue>() + decode::extra_bytes(&value);
-                values.push(value);
-            }
-            if bytes >= most_bytes {
-                let chunks_per_fetch = (1 + link.round_trip.as_millis() as usize / 4).min(12);
-                link.driver.set_fetch_size((values.len() / self.own.len() * chunks_per_fetch) as u32)?;
-                return Ok((values, true));
-            }
+/// A chunk's values row after row, and whether there may be more.
+pub fn fetch(
+    link: &Link,
+    result: &mut ResultSet,
+    width: usize,
+    chunk_bytes: usize,
+) -> hdbconnect::HdbResult<(Vec<HdbValue<'static>>, bool)> {
+    let (mut values, mut bytes, most_bytes) = (Vec::new(), 0, 2 * chunk_bytes);
+    while let Some(row) = result.next_row()? {
+        for value in row {
+            let value = decode::whole(value)?;
+            bytes += size_of::<HdbValue>() + decode::extra_bytes(&value);
+            values.push(value);
         }
-        Ok((values, false))
+        if bytes >= most_bytes {
+            let chunks_per_fetch = (1 + link.round_trip.as_millis() as usize / 4).min(12);
+            link.driver.set_fetch_size((values.len() / width * chunks_per_fetch) as u32)?;
+            return Ok((values, true));
+        }
     }
+    Ok((values, false))
 }
 
 struct ValuesChunk<'s> {
@@ -334,21 +346,28 @@ impl Chunk for ValuesChunk<'_> {
     }
 
     fn decode(self: Box<Self>) -> Result<Batch> {
-        let mut builders: Vec<_> = self.columns.iter().map(|column| Builder::new(&column.ty, self.rows)).collect();
-        let mut misfits = Vec::new();
-        for (row, values) in self.values.chunks(builders.len().max(1)).enumerate() {
-            for (position, (builder, value)) in builders.iter_mut().zip(values).enumerate() {
-                let Err(cause) = decode::push(builder, &self.reader.own[position], value) else { continue };
-                builder.push_null();
-                if !(cause == Unfit::ZeroDate && self.reader.zero_dates_as_null) {
-                    misfits.push(Misfit {
-                        row,
-                        cell: decode::spelled(value.clone()).map(|text| (position, text)),
-                        cause,
-                    });
-                }
+        decode_values(&self.values, (&self.columns, &self.reader.own), self.places, self.reader.zero_dates_as_null)
+    }
+}
+
+/// `own` are the table's own types.
+pub fn decode_values(
+    values: &[HdbValue<'static>],
+    (columns, own): (&[Column], &[Type]),
+    places: Places,
+    zero_dates_as_null: bool,
+) -> Result<Batch> {
+    let rows = values.len() / columns.len().max(1);
+    let mut builders: Vec<_> = columns.iter().map(|column| Builder::new(&column.ty, rows)).collect();
+    let mut misfits = Vec::new();
+    for (row, values) in values.chunks(builders.len().max(1)).enumerate() {
+        for (position, (builder, value)) in builders.iter_mut().zip(values).enumerate() {
+            let Err(cause) = decode::push(builder, &own[position], value) else { continue };
+            builder.push_null();
+            if !(cause == Unfit::ZeroDate && zero_dates_as_null) {
+                misfits.push(Misfit { row, cell: decode::spelled(value.clone()).map(|text| (position, text)), cause });
             }
         }
-        finish_batch(builders, &self.columns, self.rows, self.places, misfits)
     }
+    finish_batch(builders, columns, rows, places, misfits)
 }

@@ -3,6 +3,8 @@
 //! The ready-made clients allocate every row and cell and keep the raw packets private, which costs several times the
 //! rest of a copy. This one also never opens a file, whatever the server asks for.
 
+use std::time::Duration;
+
 use mysql_common::auth::plugins::{ChallengeResponsePlugin, Context};
 use mysql_common::constants::CapabilityFlags as Capability;
 use mysql_common::io::ParseBuf;
@@ -10,6 +12,7 @@ use mysql_common::packets::{
     AuthPlugin, AuthSwitchRequest, Column, HandshakePacket, HandshakeResponse, SslRequest, StmtPacket,
 };
 use mysql_common::proto::{MyDeserialize, MySerialize};
+use rowlift_core::change_log::lost_position;
 use rowlift_core::{Error, ErrorKind, Result};
 
 use super::wire::Wire;
@@ -356,6 +359,17 @@ impl Client {
         checked(out.split_off(start))?;
         self.wire.start(CLOSE, &statement.to_le_bytes()).map(|()| false)
     }
+
+    /// Reads the next packet of the binary log into an empty buffer.
+    pub fn next_event(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        const FOR_THE_LARGEST_EVENT: Duration = Duration::from_secs(600);
+        self.wire.read_within(FOR_THE_LARGEST_EVENT, out)?;
+        if out.first() == Some(&0x00) {
+            return Ok(());
+        }
+        checked(std::mem::take(out))?;
+        Err(Error::of(ErrorKind::Transient, "the connection broke: the server has ended its binary log"))
+    }
 }
 
 impl Drop for Client {
@@ -386,7 +400,9 @@ fn checked(packet: Vec<u8>) -> Result<Vec<u8>> {
         1050 => plain.with_kind(ErrorKind::Raced),
         1792 => plain.fix("a source is only read"),
         3159 => plain.fix("add ?tls=verify or ?tls=insecure to the URL"),
-        1053 | 1213 | 1927 | 4031 => plain.with_kind(ErrorKind::Transient),
+        1236 | 1373 => lost_position(message),
+        // The server is stopping, a transaction lost a conflict, or a table was rebuilt since the snapshot.
+        1053 | 1213 | 1317 | 1412 | 1927 | 4031 => plain.with_kind(ErrorKind::Transient),
         // Bad data, broken constraints, and what a trigger signals.
         1265 | 1366 | 3819 => refusal(message),
         _ if [b"22", b"23", b"45"].iter().any(|class| state.starts_with(*class)) => refusal(message),

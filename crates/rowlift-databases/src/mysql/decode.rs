@@ -123,7 +123,7 @@ impl Rows<'_> {
 }
 
 #[inline(always)]
-fn signed(word: u64, bytes: usize) -> i64 {
+pub fn signed(word: u64, bytes: usize) -> i64 {
     (word << (64 - bytes * 8)) as i64 >> (64 - bytes * 8)
 }
 
@@ -182,7 +182,7 @@ fn push_other(
 }
 
 /// The value of a `DOUBLE(M,D)` is what the server shows: D places of a binary number.
-fn write_rounded(value: f64, ty: &Type, text: &mut Vec<u8>) {
+pub fn write_rounded(value: f64, ty: &Type, text: &mut Vec<u8>) {
     match *ty {
         Type::Decimal { scale, .. } => text.extend(format!("{value:.*}", usize::from(scale)).bytes()),
         _ => write_float(value, text),
@@ -197,7 +197,7 @@ fn padded<const N: usize>(fields: &mut ParseBuf) -> Option<[u8; N]> {
 }
 
 #[inline(always)]
-fn push_moment(
+pub fn push_moment(
     fields: [u8; 11],
     has_time: bool,
     notation: Notation,

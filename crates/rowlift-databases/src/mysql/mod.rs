@@ -1,5 +1,6 @@
 //! MySQL and MariaDB: streamed binary rows out, `LOAD DATA` in.
 
+mod binlog;
 mod catalog;
 mod client;
 mod decode;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use rowlift_core::{Batch, Column, Error, ErrorKind, ReadOptions, Result, Source};
 
+pub use self::binlog::Binlog;
 pub use self::catalog::columns;
 use self::client::{Client, Outcome, Reply};
 use self::dialect::MySql;

@@ -26,16 +26,19 @@ struct Snapshot {
     readers: usize,
 }
 
-fn begin(client: &mut Client) -> Result<()> {
+pub fn begin(client: &mut Client) -> Result<()> {
     client.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
     client.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT").map(drop)
+}
+
+pub fn more_readers(first: &Client, count: usize) -> Result<Vec<Client>> {
+    (0..count).map(|_| MySqlSession::open(&first.connection, Purpose::Read).map(|session| session.client)).collect()
 }
 
 /// MySQL cannot hand a snapshot to another connection. Instead the tables are locked against writes for the moment in
 /// which each reader starts its own. Without the privilege, or if the lock takes over a second, one reader does all.
 fn readers_at_one_moment(first: &mut Client, tables: &[String], count: usize) -> Result<Vec<Client>> {
-    let open = |_| MySqlSession::open(&first.connection, Purpose::Read).map(|session| session.client);
-    let mut readers = (0..count).map(open).collect::<Result<Vec<_>>>()?;
+    let mut readers = more_readers(first, count)?;
     first.execute("SET lock_wait_timeout = 1")?;
     let locked = first.execute(&format!("LOCK TABLES {} READ", tables.join(" READ, ")));
     let started = locked.and_then(|_| readers.iter_mut().try_for_each(begin));
@@ -51,11 +54,28 @@ fn split_key(table: &Table) -> Option<&Column> {
 }
 
 pub fn open(
+    client: Client,
+    dialect: &Arc<MySql>,
+    relations: Vec<Relation>,
+    options: &SourceOptions,
+    read: &ReadOptions,
+) -> Result<Vec<Box<dyn Source>>> {
+    open_with(client, dialect, relations, options, read, |mut first, tables, count| {
+        match (count > 1).then(|| readers_at_one_moment(&mut first, tables, count)) {
+            Some(Ok(readers)) => Ok(readers),
+            _ => begin(&mut first).map(|()| vec![first]),
+        }
+    })
+}
+
+/// `begin_readers` gets the connection, the quoted tables and how many readers would be of use.
+pub fn open_with(
     mut client: Client,
     dialect: &Arc<MySql>,
     relations: Vec<Relation>,
     options: &SourceOptions,
     read: &ReadOptions,
+    begin_readers: impl FnOnce(Client, &[String], usize) -> Result<Vec<Client>>,
 ) -> Result<Vec<Box<dyn Source>>> {
     let connection = client.connection.clone();
     let tables: Vec<&Table> = relations.iter().filter_map(Relation::table).collect();
@@ -73,15 +93,9 @@ pub fn open(
     // The connection that takes the lock counts too.
     let wanted = read.jobs.min(connection.max_connections - 1);
     let splits = |table: &&Table| split_key(table).is_some() && part_count(size_of(table).1, 1) > 1;
-    let mut readers = Vec::new();
-    if wanted > 1 && read.limit.is_none() && tables.iter().any(splits) {
-        let names: Vec<String> = tables.iter().map(|table| dialect.table(&table.name)).collect();
-        readers = readers_at_one_moment(&mut client, &names, wanted).unwrap_or_default();
-    }
-    if readers.is_empty() {
-        begin(&mut client).at(&connection)?;
-        readers.push(client);
-    }
+    let count = if read.limit.is_none() && tables.iter().any(splits) { wanted.max(1) } else { 1 };
+    let names: Vec<String> = tables.iter().map(|table| dialect.table(&table.name)).collect();
+    let readers = begin_readers(client, &names, count).at(&connection)?;
 
     let snapshot = Arc::new(Snapshot { readers: readers.len(), pool: Pool::new(readers) });
     let source = |relation: Relation| {
@@ -141,6 +155,28 @@ fn describe_query(client: &mut Client, sql: &str) -> Result<Table> {
     ))
 }
 
+/// Gives the dates the types in which they travel, and tells each column's notation as text.
+pub fn settle_dates(table: &mut Table, wishes: &Wishes, zero_dates_as_null: bool) -> Vec<Notation> {
+    let mut notations = Vec::new();
+    for (position, column) in table.columns.iter_mut().enumerate() {
+        let wish = wishes.column(position);
+        let is_marked_instant = types::family(column) == "datetime" && matches!(column.ty, Type::Instant(_));
+        let stays_home = wish
+            .map_or(wishes.engine == Some(ENGINE) && column.native.is_some(), |wish| wish.is_declared_like(column))
+            && !is_marked_instant;
+        let is_spelled = wish.map_or(wishes.is_for_text_file(), |wish| wish.ty == Type::Text);
+        let zone = if matches!(column.ty, Type::Instant(_)) { Notation::ISO.utc } else { "" };
+        notations.push(if stays_home { Notation::BARE } else { Notation { utc: zone, ..Notation::ISO } });
+        // Only text can hold a zero date.
+        if column.ty.has_date() && zero_dates_as_null {
+            column.nullable |= !table.primary_key.contains(&column.name);
+        } else if column.ty.has_date() && (stays_home || is_spelled) {
+            column.ty = Type::Text;
+        }
+    }
+    notations
+}
+
 impl Snapshot {
     fn client(&self) -> Result<Pooled<'_, Client>> {
         self.pool.take(|| Err(Error::new("all connections of the snapshot are in use")))
@@ -179,24 +215,8 @@ impl Source for MySqlSource {
 
     fn settle(&mut self, wishes: &Wishes) -> Result<Table> {
         let mut table = self.table();
-        self.notations.clear();
         self.pushdown = Pushdown::of_table(&*self.dialect, &table.columns, wishes);
-        for (position, column) in table.columns.iter_mut().enumerate() {
-            let wish = wishes.column(position);
-            let is_marked_instant = types::family(column) == "datetime" && matches!(column.ty, Type::Instant(_));
-            let stays_home = wish
-                .map_or(wishes.engine == Some(ENGINE) && column.native.is_some(), |wish| wish.is_declared_like(column))
-                && !is_marked_instant;
-            let is_spelled = wish.map_or(wishes.is_for_text_file(), |wish| wish.ty == Type::Text);
-            let zone = if matches!(column.ty, Type::Instant(_)) { Notation::ISO.utc } else { "" };
-            self.notations.push(if stays_home { Notation::BARE } else { Notation { utc: zone, ..Notation::ISO } });
-            // Only text can hold a zero date.
-            if column.ty.has_date() && self.zero_dates_as_null {
-                column.nullable |= !table.primary_key.contains(&column.name);
-            } else if column.ty.has_date() && (stays_home || is_spelled) {
-                column.ty = Type::Text;
-            }
-        }
+        self.notations = settle_dates(&mut table, wishes, self.zero_dates_as_null);
         self.settled = table.columns.clone();
         Ok(table)
     }

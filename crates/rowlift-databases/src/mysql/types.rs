@@ -19,6 +19,12 @@ pub fn is_large(column: &Column) -> bool {
     ["text", "blob", "json"].iter().any(|ending| family(column).ends_with(ending))
 }
 
+/// Whether it is more than a guess that the column's values are what its type says.
+pub fn is_known(column: &Column) -> bool {
+    column.ty != Type::Text
+        || ["char", "text", "enum", "set", "inet4", "inet6"].iter().any(|end| family(column).ends_with(end))
+}
+
 pub fn column(name: &str, declaration: &str, comment: &str, is_mariadb: bool) -> Column {
     let mut column = Column { native: Some(Native::new(ENGINE, declaration)), ..Column::new(name, Type::Text) };
     let mut limits = Limits { no_nan: true, no_infinity: true, common_years: true, ..Limits::default() };

@@ -1,9 +1,10 @@
 //! The socket and the framing of packets.
 
-use std::io::{self, BufReader, IoSlice, Read, Write};
+use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
-use rowlift_core::Result;
+use rowlift_core::{Error, ErrorKind, Result};
 use rustls::ClientConfig;
 
 use crate::Connection;
@@ -31,19 +32,42 @@ impl Wire {
         })
     }
 
+    pub fn has_buffered(&self) -> bool {
+        !self.stream.buffer().is_empty()
+    }
+
+    /// Tells whether the start of one has come in time.
+    pub fn wait_for_packet(&mut self, wait: Duration) -> Result<bool> {
+        Ok(self.patience.within(wait, || self.stream.fill_buf().map(drop))?.is_some())
+    }
+
     /// Appends the next packet's payload.
     #[inline]
     pub fn read_into(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        if self.take_buffered(out) { Ok(()) } else { self.read_slowly(out).map_err(broken) }
+    }
+
+    /// The same from a server that must keep sending.
+    pub fn read_within(&mut self, wait: Duration, out: &mut Vec<u8>) -> Result<()> {
+        if self.take_buffered(out) {
+            return Ok(());
+        }
+        let silent = || Error::of(ErrorKind::Transient, "the connection broke: the server has stopped sending");
+        self.patience.clone().within(wait, || self.read_slowly(out))?.ok_or_else(silent)
+    }
+
+    #[inline]
+    fn take_buffered(&mut self, out: &mut Vec<u8>) -> bool {
         if let [a, b, c, sequence, rest @ ..] = self.stream.buffer()
             && let Some(payload) = rest.get(..u32::from_le_bytes([*a, *b, *c, 0]) as usize)
         {
             out.extend_from_slice(payload);
             self.sequence = sequence.wrapping_add(1);
             let length = payload.len();
-            io::BufRead::consume(&mut self.stream, 4 + length);
-            return Ok(());
+            self.stream.consume(4 + length);
+            return true;
         }
-        self.read_slowly(out).map_err(broken)
+        false
     }
 
     fn read_slowly(&mut self, out: &mut Vec<u8>) -> io::Result<()> {

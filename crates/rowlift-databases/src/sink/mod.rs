@@ -77,6 +77,11 @@ struct DatabaseSink {
     numberings: Arc<[Numbering]>,
 }
 
+/// The target is a file that cannot be written while the source reads it.
+fn would_block_source(connection: &Connection, options: &WriteOptions) -> bool {
+    options.source_may_need_target && (connection.is_embedded || connection.file().is_some())
+}
+
 impl DatabaseSink {
     fn open(connection: &Connection, options: &WriteOptions) -> Result<Self> {
         // An embedded database cannot commit a checkpoint while it is also being read.
@@ -116,14 +121,21 @@ impl DatabaseSink {
         Ok(())
     }
 
+    fn create_progress_table(&mut self) -> Result<()> {
+        if self.options.stores_position && !self.options.dry_run {
+            ProgressTable::of(&self.schema).create(&mut *self.session, &self.relations).at(&self.connection)?;
+        }
+        Ok(())
+    }
+
     fn start(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.started, true) {
             return Ok(());
         }
         self.leftovers.sweep(&mut *self.session, &self.schema, &self.relations, false);
         self.leftovers.take_lease(&mut *self.session)?;
-        if self.options.stores_position && !self.options.dry_run {
-            ProgressTable::of(&self.schema).create(&mut *self.session, &self.relations).at(&self.connection)?;
+        if !would_block_source(&self.connection, &self.options) {
+            self.create_progress_table()?;
         }
         for job in &self.schedule.jobs {
             self.leftovers.types.extend(ddl::create_types(&mut *self.session, job).at(self.label(job))?);
@@ -378,6 +390,9 @@ impl Sink for DatabaseSink {
 
     fn apply(&mut self, receipts: &[Receipt], refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Vec<Changes>> {
         self.guard_deleting(receipts)?;
+        if would_block_source(&self.connection, &self.options) {
+            self.create_progress_table()?;
+        }
         let (schedule, numberings) = (self.schedule.clone(), self.numberings.clone());
         let (options, connection) = (self.options.clone(), self.connection.clone());
         let deleted =

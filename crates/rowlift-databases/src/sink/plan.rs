@@ -441,8 +441,6 @@ impl Planner<'_> {
     /// refuses. Since that transaction stays open throughout, either all tables go that way or none does.
     fn choose_routes(&self, session: &mut dyn Session, schedule: &mut Schedule) -> Result<()> {
         let (traits, options) = (self.dialect.traits(), self.options);
-        let would_block_source =
-            options.source_may_need_target && (self.connection.is_embedded || self.connection.file().is_some());
         let suits_direct = |job: &Job| match &job.existing {
             _ if job.keying.is_some() => false,
             Some(found) => {
@@ -457,7 +455,7 @@ impl Planner<'_> {
         let locks_too_long = traits.locks_outlive_clients && options.mode == Mode::Replace;
         if !schedule.tangled
             && !options.resume
-            && !would_block_source
+            && !super::would_block_source(self.connection, options)
             && schedule.jobs.iter().all(suits_direct)
             && !((is_slow || locks_too_long) && self.may_stage(session, &schedule.jobs[0]))
         {

@@ -2,10 +2,13 @@
 
 mod dialect;
 mod insert;
+mod replacing;
 mod source;
 pub mod tagged;
+mod triggers;
 mod types;
 
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +22,7 @@ use rusqlite::{ErrorCode, OpenFlags, ffi};
 pub use self::dialect::Sqlite;
 use self::insert::Inserter;
 pub use self::source::{loosely_typed, query_table};
+use crate::capture::triggers::Triggers;
 use crate::catalog::{cells, parse_default};
 use crate::dialect::Dialect;
 use crate::session::{BulkLoad, Purpose, Query, Relation, Rows, SPACE_FIX, Session, TextRow, of_row};
@@ -26,41 +30,43 @@ use crate::{Connection, SourceOptions};
 
 const ENGINE: &str = "sqlite";
 
+pub const CAPTURE: Triggers<triggers::SqliteSite> = Triggers(PhantomData);
+
 pub fn connect(connection: &Connection, purpose: Purpose) -> Result<Box<dyn Session>> {
-    connection.check_options(&[])?;
-    let path = Path::new(connection.database.as_deref().unwrap_or_default());
-    let is_new = !path.exists();
-    // With an absolute path, a name such as `:memory:` or `file:x` means a file like any other.
-    let open = |flags| {
-        rusqlite::Connection::open_with_flags(std::path::absolute(path)?, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)
-            .map_err(translate)
-    };
-    let mut database = match purpose {
-        Purpose::Plan if is_new => rusqlite::Connection::open_in_memory().map_err(translate)?,
-        // A reader must be able to roll back what a killed writer left.
-        Purpose::Read | Purpose::Plan => {
-            path.metadata().map_err(Error::from).and_then(|_| open(OpenFlags::SQLITE_OPEN_READ_WRITE))?
-        }
-        Purpose::Write | Purpose::CleanUp => {
-            path.parent().map(std::fs::create_dir_all).transpose()?;
-            open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?
-        }
-    };
-    database.busy_handler(Some(wait_for_lock)).map_err(translate)?;
-    database.progress_handler(100_000, Some(interrupt::requested)).map_err(translate)?;
-    let writes = matches!(purpose, Purpose::Write | Purpose::CleanUp);
-    // The page size counts only for a new file.
-    let settings =
-        if writes { "PRAGMA page_size = 16384; PRAGMA cache_size = -16384" } else { "PRAGMA query_only = ON" };
-    database.execute_batch(settings).map_err(translate)?;
-    let created = Created((is_new && writes).then(|| path.into()));
-    Ok(Box::new(SqliteSession {
-        inserter: None,
-        inserted: 0,
-        database,
-        _created: created,
-        connection: connection.clone(),
-    }))
+    Ok(Box::new(SqliteSession::open(connection, purpose)?))
+}
+
+impl SqliteSession {
+    fn open(connection: &Connection, purpose: Purpose) -> Result<Self> {
+        connection.check_options(&[])?;
+        let path = Path::new(connection.database.as_deref().unwrap_or_default());
+        let is_new = !path.exists();
+        // With an absolute path, a name such as `:memory:` or `file:x` means a file like any other.
+        let open = |flags| {
+            rusqlite::Connection::open_with_flags(std::path::absolute(path)?, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+                .map_err(translate)
+        };
+        let mut database = match purpose {
+            Purpose::Plan if is_new => rusqlite::Connection::open_in_memory().map_err(translate)?,
+            // A reader must be able to roll back what a killed writer left.
+            Purpose::Read | Purpose::Plan => {
+                path.metadata().map_err(Error::from).and_then(|_| open(OpenFlags::SQLITE_OPEN_READ_WRITE))?
+            }
+            Purpose::Write | Purpose::CleanUp => {
+                path.parent().map(std::fs::create_dir_all).transpose()?;
+                open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?
+            }
+        };
+        database.busy_handler(Some(wait_for_lock)).map_err(translate)?;
+        database.progress_handler(100_000, Some(interrupt::requested)).map_err(translate)?;
+        let writes = matches!(purpose, Purpose::Write | Purpose::CleanUp);
+        // The page size counts only for a new file.
+        let settings =
+            if writes { "PRAGMA page_size = 16384; PRAGMA cache_size = -16384" } else { "PRAGMA query_only = ON" };
+        database.execute_batch(settings).map_err(translate)?;
+        let created = Created((is_new && writes).then(|| path.into()));
+        Ok(Self { inserter: None, inserted: 0, database, _created: created, connection: connection.clone() })
+    }
 }
 
 /// Writers take turns, and another's load may well take this long.

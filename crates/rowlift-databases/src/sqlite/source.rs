@@ -103,7 +103,7 @@ pub fn query_table<'c>(columns: impl Iterator<Item = (&'c str, &'c str)> + Clone
 }
 
 /// The types that hold all of a column's values so far, best first.
-struct Candidates {
+pub struct Candidates {
     types: Vec<Type>,
     /// The declared length, until a value exceeds it.
     max_chars: Option<u64>,
@@ -114,7 +114,7 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn of(column: &Column) -> Self {
+    pub fn of(column: &Column) -> Self {
         let mut types = match column.ty {
             _ if column.untyped || (column.ty == Type::Numeric && column.limits.double_digits) => Vec::new(),
             Type::Date | Type::Timestamp(_) => vec![column.ty.clone(), Type::Timestamp(6), Type::Instant(6)],
@@ -137,8 +137,25 @@ impl Candidates {
             && push(value, builder, scratch)
     }
 
-    fn best(&self) -> Type {
-        if self.unknown { Type::Text } else { self.types[0].clone() }
+    /// Gives the column the best one.
+    pub fn settle(&self, column: &mut Column) {
+        (column.ty, column.untyped) = (if self.unknown { Type::Text } else { self.types[0].clone() }, false);
+        column.limits.max_chars = self.max_chars.filter(|_| column.ty == Type::Text);
+    }
+
+    /// What is stored of them: a letter for the best one's rank, in upper case if the declared length holds, or `?`.
+    pub fn letter(&self, column: &Column) -> char {
+        let rank = Self::of(column).types.iter().position(|ty| *ty == self.types[0]).unwrap_or(0) as u8;
+        if self.unknown { '?' } else { char::from(rank + if self.max_chars.is_some() { b'A' } else { b'a' }) }
+    }
+
+    pub fn recalled(column: &Column, letter: Option<char>) -> Self {
+        let mut all = Self::of(column);
+        if let Some(letter) = letter.filter(char::is_ascii_alphabetic) {
+            all.types.drain(..(letter.to_ascii_lowercase() as usize - 'a' as usize).min(all.types.len() - 1));
+            (all.unknown, all.max_chars) = (false, all.max_chars.filter(|_| letter.is_uppercase()));
+        }
+        all
     }
 }
 
@@ -206,28 +223,32 @@ struct SqliteSource {
     options: ReadOptions,
 }
 
-fn read(
-    database: &Shared,
-    sql: &str,
-    options: &ReadOptions,
-    mut take: impl FnMut(Vec<u8>, usize) -> bool,
-) -> Result<bool> {
+fn read(database: &Shared, sql: &str, options: &ReadOptions, take: impl FnMut(Vec<u8>, usize) -> bool) -> Result<bool> {
     let database = database.lock();
     // The transaction holds one state of the file for all the tables.
     if database.is_autocommit() {
         database.execute_batch("BEGIN").map_err(translate)?;
     }
+    scan(&database, sql, (options.limit, options.chunk_bytes), take)
+}
+
+pub fn scan(
+    database: &rusqlite::Connection,
+    sql: &str,
+    (limit, chunk_bytes): (Option<u64>, usize),
+    mut take: impl FnMut(Vec<u8>, usize) -> bool,
+) -> Result<bool> {
     let mut statement = database.prepare(sql).map_err(translate)?;
     let width = statement.column_count();
     let mut cursor = statement.raw_query();
     let (mut data, mut rows) = (Vec::new(), 0);
-    for _ in 0..options.limit.unwrap_or(u64::MAX) {
+    for _ in 0..limit.unwrap_or(u64::MAX) {
         let Some(row) = cursor.next().map_err(translate)? else { break };
         (0..width).for_each(|index| tagged::write(row.get_ref_unwrap(index), &mut data));
         rows += 1;
-        if data.len() >= options.chunk_bytes {
+        if data.len() >= chunk_bytes {
             interrupt::check()?;
-            let full = std::mem::replace(&mut data, Vec::with_capacity(options.chunk_bytes * 17 / 16));
+            let full = std::mem::replace(&mut data, Vec::with_capacity(chunk_bytes * 17 / 16));
             if !take(full, std::mem::take(&mut rows)) {
                 return Ok(false);
             }
@@ -237,31 +258,36 @@ fn read(
     Ok(true)
 }
 
+/// Drops the candidates that do not hold these rows' values.
+pub fn rule_out(all: &mut [Candidates], data: &[u8]) {
+    let mut scratch = Vec::new();
+    let mut builders: Vec<Vec<Builder>> =
+        all.iter().map(|column| column.types.iter().map(|ty| Builder::new(ty, 0)).collect()).collect();
+    for (value, position) in
+        tagged::values(data).zip((0..all.len()).cycle()).filter(|(value, _)| *value != ValueRef::Null)
+    {
+        // Text and bytes hold any number, so it need not be spelled to find that out.
+        let is_sure = |ty: &Type| {
+            matches!(value, ValueRef::Integer(_) | ValueRef::Real(_))
+                && matches!(ty, Type::Numeric | Type::Text | Type::Binary)
+        };
+        let column = &mut all[position];
+        builders[position].retain_mut(|builder| is_sure(builder.ty()) || column.push(value, builder, &mut scratch));
+        column.max_chars.take_if(|most| is_too_long(value, Some(*most)));
+        column.unknown = false;
+    }
+    all.iter_mut()
+        .zip(builders)
+        .for_each(|(column, left)| column.types = left.iter().map(|builder| builder.ty().clone()).collect());
+}
+
 impl SqliteSource {
     /// Drops the candidates that the first `sample` bytes of rows rule out, or that any row does.
     fn narrow(&mut self, sample: Option<usize>) -> Result<()> {
         let options = ReadOptions { chunk_bytes: sample.unwrap_or(self.options.chunk_bytes), ..self.options.clone() };
-        let (all, mut scratch) = (&mut self.candidates, Vec::new());
+        let all = &mut self.candidates;
         let mut narrow = |data: Vec<u8>, _| {
-            let mut builders: Vec<Vec<Builder>> =
-                all.iter().map(|column| column.types.iter().map(|ty| Builder::new(ty, 0)).collect()).collect();
-            for (value, position) in
-                tagged::values(&data).zip((0..all.len()).cycle()).filter(|(value, _)| *value != ValueRef::Null)
-            {
-                // Text and bytes hold any number, so it need not be spelled to find that out.
-                let is_sure = |ty: &Type| {
-                    matches!(value, ValueRef::Integer(_) | ValueRef::Real(_))
-                        && matches!(ty, Type::Numeric | Type::Text | Type::Binary)
-                };
-                let column = &mut all[position];
-                builders[position]
-                    .retain_mut(|builder| is_sure(builder.ty()) || column.push(value, builder, &mut scratch));
-                column.max_chars.take_if(|most| is_too_long(value, Some(*most)));
-                column.unknown = false;
-            }
-            all.iter_mut()
-                .zip(builders)
-                .for_each(|(column, left)| column.types = left.iter().map(|builder| builder.ty().clone()).collect());
+            rule_out(all, &data);
             sample.is_none()
         };
         self.complete = (self.scan)(None, &options, &mut narrow).at(&self.label)?;
@@ -272,10 +298,7 @@ impl SqliteSource {
 impl Source for SqliteSource {
     fn table(&self) -> Table {
         let mut table = self.table.clone();
-        for (column, candidates) in table.columns.iter_mut().zip(&self.candidates) {
-            (column.ty, column.untyped) = (candidates.best(), false);
-            column.limits.max_chars = candidates.max_chars.filter(|_| column.ty == Type::Text);
-        }
+        table.columns.iter_mut().zip(&self.candidates).for_each(|(column, candidates)| candidates.settle(column));
         table
     }
 
@@ -350,27 +373,37 @@ impl Chunk for TaggedChunk<'_> {
 
     fn decode(self: Box<Self>) -> Result<Batch> {
         let SqliteSource { settled, candidates, label, .. } = self.source;
-        let mut builders: Vec<_> = settled.iter().map(|column| Builder::new(&column.ty, self.rows)).collect();
-        let (mut values, mut scratch) = (tagged::values(&self.data), Vec::new());
-        for _ in 0..self.rows {
-            for ((builder, column), value) in builders.iter_mut().zip(candidates).zip(&mut values) {
-                if matches!(value, ValueRef::Null) {
-                    builder.push_null();
-                } else if column.unknown
-                    || is_too_long(value, column.max_chars)
-                    || !column.push(value, builder, &mut scratch)
-                {
-                    return Err(Error::of(
-                        ErrorKind::Misguess,
-                        format!("{label} gives other values each time it is read"),
-                    ));
-                }
-            }
-        }
-        finish_batch(builders, settled, self.rows, self.places, Vec::new())
+        let misfit =
+            |_: &Column| Error::of(ErrorKind::Misguess, format!("{label} gives other values each time it is read"));
+        decode_rows((settled, candidates), &self.data, self.rows, self.places, misfit)
     }
 
     fn into_native(self: Box<Self>) -> Option<NativeRows> {
         Some(NativeRows { bytes: self.data.into(), rows: self.rows })
     }
+}
+
+/// `misfit` gives the error for a value that its column's best candidate does not hold.
+pub fn decode_rows(
+    (settled, candidates): (&[Column], &[Candidates]),
+    data: &[u8],
+    rows: usize,
+    places: Places,
+    misfit: impl Fn(&Column) -> Error,
+) -> Result<Batch> {
+    let mut builders: Vec<_> = settled.iter().map(|column| Builder::new(&column.ty, rows)).collect();
+    let (mut values, mut scratch) = (tagged::values(data), Vec::new());
+    for _ in 0..rows {
+        for (position, ((builder, column), value)) in builders.iter_mut().zip(candidates).zip(&mut values).enumerate() {
+            if matches!(value, ValueRef::Null) {
+                builder.push_null();
+            } else if column.unknown
+                || is_too_long(value, column.max_chars)
+                || !column.push(value, builder, &mut scratch)
+            {
+                return Err(misfit(&settled[position]));
+            }
+        }
+    }
+    finish_batch(builders, settled, rows, places, Vec::new())
 }

@@ -185,7 +185,11 @@ between!(
     postgres_to_sqlite: Postgres -> Sqlite,
     postgres_to_mariadb: Postgres -> MariaDb,
     postgres_to_mysql: Postgres -> MySql,
-    postgres_to_hana: Postgres -> Hana
+    postgres_to_hana: Postgres -> Hana,
+    mariadb_to_postgres: MariaDb -> Postgres,
+    mysql_to_sqlite: MySql -> Sqlite,
+    sqlite_to_postgres: Sqlite -> Postgres,
+    hana_to_sqlite: Hana -> Sqlite
 );
 
 pub fn survives_restarts(source_engine: Engine, target_engine: Engine) {
@@ -207,6 +211,12 @@ pub fn survives_restarts(source_engine: Engine, target_engine: Engine) {
 #[test]
 fn a_flow_outlasts_a_restart_of_either_server() {
     survives_restarts(Engine::Postgres, Engine::Postgres);
+}
+
+#[test]
+fn a_binary_log_is_followed_across_a_restart() {
+    survives_restarts(Engine::MariaDb, Engine::MySql);
+    survives_restarts(Engine::MySql, Engine::MariaDb);
 }
 
 fn postgres_pair() -> (Desk, Database, Database) {

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::harness::{Desk, Ran};
 
+/// What a flow says when the log is not enough.
+pub const RELOAD: &str = "loading the rows again";
+
 /// The arguments of a flow, without `--follow` or `--catch-up`.
 pub struct Flow<'d> {
     desk: &'d Desk,
@@ -49,6 +52,14 @@ impl<'d> Flow<'d> {
     #[track_caller]
     pub fn catch_up(&self) -> Value {
         serde_json::from_str(&self.with(&["--json"]).try_catch_up().succeeds()).unwrap()
+    }
+
+    /// Catches up, and tells whether that took a new load.
+    #[track_caller]
+    pub fn has_to_reload(&self) -> bool {
+        let ran = self.try_catch_up();
+        assert_eq!(ran.status, Some(0), "{}", ran.stderr);
+        ran.stderr.contains(RELOAD)
     }
 
     /// Catches up until the process dies at a failpoint, and tells whether it got there.

@@ -1,0 +1,196 @@
+//! SQLite's part in following by triggers.
+
+use std::io::{Read, Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowlift_core::change_log::needs_reload;
+use rowlift_core::{Batch, Column, Error, ErrorKind, Places, Result, Table, Wishes};
+use rusqlite::ffi;
+use tempfile::SpooledTempFile;
+
+use super::dialect::Sqlite;
+use super::source::{Candidates, decode_rows, rule_out, scan};
+use super::{SqliteSession, replacing, translate};
+use crate::Connection;
+use crate::capture::LogOptions;
+use crate::capture::triggers::Site;
+use crate::catalog::Described;
+use crate::dialect::Dialect;
+use crate::session::{Purpose, Session, TextRow};
+
+const SPOOL_IN_MEMORY: usize = 4 << 20;
+
+pub struct SqliteSite {
+    session: SqliteSession,
+    tables: Vec<Settled>,
+    /// A round's rows wait here, since a transaction that waited for the target would keep the owner from writing.
+    spool: SpooledTempFile,
+    /// The query, table, rows and bytes of each chunk in it.
+    chunks: std::vec::IntoIter<[usize; 4]>,
+}
+
+#[derive(Default)]
+struct Settled {
+    label: Arc<str>,
+    columns: Vec<Column>,
+    candidates: Vec<Candidates>,
+}
+
+impl SqliteSite {
+    fn number(&self, pragma: &str) -> Result<Option<i64>> {
+        self.session.database.query_row(pragma, [], |row| row.get(0)).map(Some).map_err(translate)
+    }
+
+    /// Whether the path now names another file, or none.
+    fn has_moved(&self) -> bool {
+        let mut has_moved: std::ffi::c_int = 0;
+        // SAFETY: the connection is open, and this request writes one integer.
+        unsafe {
+            let (database, answer) = (self.session.database.handle(), (&raw mut has_moved).cast());
+            ffi::sqlite3_file_control(database, c"main".as_ptr(), ffi::SQLITE_FCNTL_HAS_MOVED, answer);
+        }
+        has_moved != 0
+    }
+}
+
+impl Site for SqliteSite {
+    const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+    const COUNTS_ROWS: bool = true;
+    const MISSES_TRUNCATE: bool = false;
+    const NAMES_SCHEMAS: bool = false;
+    const FROM_NOTHING: &str = "";
+
+    fn open(connection: &Connection, _: Option<&LogOptions>) -> Result<Self> {
+        // Opening to write would create a file that is missing.
+        let mut session =
+            SqliteSession::open(connection, Purpose::Read).map_err(|error| connection.unreachable(error))?;
+        session.execute("PRAGMA query_only = OFF")?;
+        Ok(Self { session, tables: Vec::new(), spool: SpooledTempFile::new(0), chunks: Vec::new().into_iter() })
+    }
+
+    fn session(&mut self) -> &mut dyn Session {
+        &mut self.session
+    }
+
+    fn begin(&mut self, writes: bool) -> Result<()> {
+        self.session.execute(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" }).map(drop)
+    }
+
+    fn hurry(&mut self) -> Result<()> {
+        self.session.database.busy_timeout(Duration::from_millis(50)).map_err(translate)
+    }
+
+    fn is_lock_timeout(error: &Error) -> bool {
+        error.message().ends_with("database is locked")
+    }
+
+    fn data_version(&mut self) -> Result<Option<i64>> {
+        if self.has_moved() {
+            return Err(Error::of(ErrorKind::Transient, "the file was moved or replaced"));
+        }
+        self.number("PRAGMA data_version")
+    }
+
+    fn schema_version(&mut self) -> Result<Option<i64>> {
+        self.number("PRAGMA schema_version")
+    }
+
+    fn objects(&mut self, prefix: &str, _: Option<&str>) -> Result<Vec<TextRow>> {
+        let pattern = Sqlite.literal(&format!("{prefix}*"));
+        self.session.query(&format!(
+            "SELECT upper(type), 'main', name, tbl_name, sql FROM sqlite_schema WHERE name GLOB {pattern}"
+        ))
+    }
+
+    fn signatures(&mut self, _: &str, tables: &str) -> Result<Vec<TextRow>> {
+        self.session.query(&format!(
+            "SELECT t.name, c.name, c.hidden = 0 AND upper(coalesce(c.dflt_value, 'NULL')) = 'NULL', c.type, c.pk, c.hidden
+             FROM sqlite_schema t, pragma_table_xinfo(t.name) c WHERE t.type = 'table' AND t.name IN ({tables}) ORDER BY t.name, c.cid"
+        ))
+    }
+
+    fn check(&mut self, tables: &[Described]) -> Result<()> {
+        let tables = Sqlite.literals(&tables.iter().map(|found| found.table.name.name.clone()).collect::<Vec<_>>());
+        match self.session.value(&format!(
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage = 0 AND name IN ({tables})"
+        ))? {
+            Some(name) => Err(Error::new(format!("{name} is a virtual table, which can have no triggers"))
+                .fix("leave it out with --exclude, or poll with --every")),
+            None => Ok(()),
+        }
+    }
+
+    /// A column without a declaration converts nothing.
+    fn key_declaration(_: &Column) -> String {
+        String::new()
+    }
+
+    fn cell(row: &str, quoted_column: &str) -> String {
+        format!("{row}.{quoted_column}")
+    }
+
+    fn trigger_clause(_: &str) -> &'static str {
+        "FOR EACH ROW"
+    }
+
+    fn displaced(&mut self, table: &Table) -> Result<Vec<String>> {
+        replacing::conflicts(&mut self.session, table)
+    }
+
+    /// The first test finds the index, whatever its collation.
+    fn same(left: &str, right: &str) -> String {
+        format!("{left} IS {right} AND {left} IS {right} COLLATE BINARY")
+    }
+
+    fn survey(&mut self, table: &Table) -> Result<String> {
+        let mut all: Vec<Candidates> = table.columns.iter().map(Candidates::of).collect();
+        let sql = format!("SELECT {} FROM {}", Sqlite.column_list(&table.columns), Sqlite.table(&table.name));
+        scan(&self.session.database, &sql, (None, 1 << 20), |data, _| {
+            rule_out(&mut all, &data);
+            true
+        })?;
+        Ok(all.iter().zip(&table.columns).map(|(candidates, column)| candidates.letter(column)).collect())
+    }
+
+    fn settle(&mut self, number: usize, label: Arc<str>, table: &Table, surveyed: &str, _: &Wishes) -> Table {
+        let (mut table, mut letters) = (table.clone(), surveyed.chars());
+        let settle = |column: &mut Column| {
+            let candidates = Candidates::recalled(column, letters.next());
+            candidates.settle(column);
+            candidates
+        };
+        let candidates = table.columns.iter_mut().map(settle).collect();
+        self.tables.resize_with(self.tables.len().max(number + 1), Settled::default);
+        self.tables[number] = Settled { label, columns: table.columns.clone(), candidates };
+        table
+    }
+
+    fn read(&mut self, queries: Vec<(usize, String)>, bytes: usize) -> Result<()> {
+        let (mut spool, mut chunks, mut written) = (SpooledTempFile::new(SPOOL_IN_MEMORY), Vec::new(), Ok(()));
+        for (query, (table, sql)) in queries.into_iter().enumerate() {
+            scan(&self.session.database, &sql, (None, bytes), |data, rows| {
+                chunks.push([query, table, rows, data.len()]);
+                written = spool.write_all(&data);
+                written.is_ok()
+            })?;
+            std::mem::replace(&mut written, Ok(()))?;
+        }
+        spool.rewind()?;
+        (self.spool, self.chunks) = (spool, chunks.into_iter());
+        self.session.rollback()
+    }
+
+    fn next_rows(&mut self) -> Result<Option<(usize, Batch)>> {
+        let Some([query, table, rows, bytes]) = self.chunks.next() else {
+            self.spool = SpooledTempFile::new(0);
+            return Ok(None);
+        };
+        let (Settled { label, columns, candidates }, mut data) = (&self.tables[table], vec![0; bytes]);
+        self.spool.read_exact(&mut data)?;
+        // A first load would find another type for the column, and so the next one will.
+        let misfit =
+            |column: &Column| needs_reload(format!("{label} has a new kind of value in the column {}", column.name));
+        Ok(Some((query, decode_rows((columns, candidates), &data, rows, Places::unordered(label.clone()), misfit)?)))
+    }
+}
