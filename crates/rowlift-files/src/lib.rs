@@ -25,7 +25,7 @@ pub use read::documents::{DocumentBlock, Documents};
 pub use read::listing::present_files;
 pub use read::written::{Written, temporary_file};
 pub use read::{open_each, open_source};
-pub use remote::{Address, HttpOptions, http};
+pub use remote::{Address, HttpOptions, Polling, http};
 pub use table_display::{draw_table, printable};
 pub use write::{Rewritable, open_rewritable, open_sink, spoil_stdout};
 pub use yaml::write_yaml_document;

@@ -58,8 +58,8 @@ pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOpt
     for location in locations {
         if let Some(address) = &location.remote {
             let wanted = Wanted { media_types: Some(MEDIA_TYPES), usual_limit: limits::FEED_BYTES };
-            feeds.push(address.fetch(&options.http, wanted, |fetched| {
-                let input = Input::remote(address.to_string(), &fetched, None, kind)?;
+            feeds.push(address.fetch(&options.http, wanted, |fetched, _| {
+                let input = Input::remote(address.to_string(), fetched, None, kind)?;
                 Feed::read(&input, options, fetched.charset.as_deref(), Some(&fetched.base))
             })?);
             continue;
@@ -113,12 +113,12 @@ fn not_a_feed(what: &str) -> Error {
 }
 
 fn cut_off() -> Error {
-    Error::of(ErrorKind::Transient, "the feed is cut off before its end").fix("get it again")
+    Error::of(ErrorKind::Transient, "the feed is empty or cut off").fix("get it again")
 }
 
 /// Without outer spaces and the control characters that XML forbids, and absent if nothing is left.
 fn tidy(text: &str) -> Option<String> {
-    let text = text.replace("\r\n", "\n").replace(|c: char| c < ' ' && !"\t\n\r".contains(c), "");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace(|c: char| c < ' ' && !"\t\n".contains(c), "");
     Some(text.trim().to_string()).filter(|text| !text.is_empty())
 }
 

@@ -51,7 +51,7 @@ fn open_table(
     open_listing(listing::list(locations, options)?, options, read, date_format_fits)
 }
 
-fn open_listing(
+pub fn open_listing(
     listing::Listing { name, inputs, partitions, .. }: listing::Listing,
     options: &FileOptions,
     read: &ReadOptions,

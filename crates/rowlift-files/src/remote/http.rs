@@ -12,7 +12,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, heade
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::Address;
+use super::{Address, Polling};
 use crate::read::pipe::{Flow, Pipe, forward};
 
 const REDIRECTS: usize = 10;
@@ -28,6 +28,8 @@ pub struct HttpOptions {
     pub timeout: Option<Duration>,
     /// For a reply's body, once its content encoding is undone.
     pub max_bytes: Option<u64>,
+    /// Present in a live flow.
+    pub polling: Option<Arc<Polling>>,
 }
 
 /// The user's headers. Their values are marked as sensitive, so they never print.

@@ -138,15 +138,16 @@ fn origin(plan: &LogicalPlan, index: usize) -> Option<(usize, usize)> {
 /// The field's own name, for a column that is a field of a struct.
 fn field_name(plan: &LogicalPlan, index: usize) -> Option<&str> {
     let seen = plan.schema().field(index).name();
-    let name = match source_of(plan, index) {
-        (LogicalPlan::Projection(projection), index) => match &projection.expr[index] {
-            Expr::ScalarFunction(call) if call.name() == "get_field" => seen.strip_suffix(']')?.rsplit_once('[')?.1,
-            _ => return None,
-        },
-        (LogicalPlan::Unnest(unnest), _) if !unnest.struct_type_columns.is_empty() => seen.rsplit_once('.')?.1,
+    let expression = match source_of(plan, index) {
+        (LogicalPlan::Projection(projection), index) => &projection.expr[index],
+        (LogicalPlan::Aggregate(aggregate), index) => aggregate.group_expr.get(index)?,
+        (LogicalPlan::Unnest(unnest), _) if !unnest.struct_type_columns.is_empty() => {
+            return Some(seen.rsplit_once('.')?.1);
+        }
         _ => return None,
     };
-    Some(name)
+    let is_field = matches!(expression, Expr::ScalarFunction(call) if call.name() == "get_field");
+    Some(seen.strip_suffix(']').filter(|_| is_field)?.rsplit_once('[')?.1)
 }
 
 fn is_json(plan: &LogicalPlan, index: usize) -> bool {
