@@ -69,6 +69,8 @@ impl Contenders {
     fn theirs(&self, function: &str, texts: &[String], is_offline: bool) -> Result<(Outcome, f64)> {
         let mut python = Command::new(&self.python);
         python.args(["-c", include_str!("peer.py"), function, LABELS]).env("HF_HUB_DISABLE_TELEMETRY", "1");
+        // Python would otherwise compile its libraries in every run.
+        python.env_remove("PYTHONDONTWRITEBYTECODE");
         let (usage, result) = self.run(python.env("HF_HUB_OFFLINE", u8::from(is_offline).to_string()), texts)?;
         let answers = result["answers"].as_array().context("no answers")?.clone();
         Ok((Outcome { usage, answers }, result["seconds"].as_f64().context("no time")?))
