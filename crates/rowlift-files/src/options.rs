@@ -48,6 +48,11 @@ impl Location {
         Ok(Some(Self { path: address.place().into(), sheet, remote: Some(address), is_feed }))
     }
 
+    /// Any file may be a feed, whatever its name. Its content tells its format, for which this one stands in.
+    pub(crate) fn stated_kind(&self, options: &FileOptions) -> Option<FileKind> {
+        if self.is_feed { Some(FileKind::plain(Format::Json)) } else { options.kind }
+    }
+
     /// Text that is the same from any folder, and holds no secret.
     pub fn identity(&self) -> String {
         let local = || std::path::absolute(&self.path).unwrap_or_default().display().to_string();
@@ -77,7 +82,7 @@ impl Location {
 
     /// Whether it is a folder or a pattern.
     pub fn is_many(&self) -> bool {
-        self.is_folder() || crate::read::listing::is_pattern(&self.path)
+        self.remote.is_none() && (self.is_folder() || crate::read::listing::is_pattern(&self.path))
     }
 
     pub fn is_folder(&self) -> bool {

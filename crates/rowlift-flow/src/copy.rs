@@ -286,7 +286,9 @@ impl Flow {
 
     /// A chunk is at its fastest while it fits the processor's cache, so more memory does not make it larger.
     pub(crate) fn chunk_bytes(&self) -> usize {
-        (self.memory / self.jobs / 64).clamp(16 << 10, 1 << 20)
+        // A model would take minutes over a full one, in which no progress shows and no --limit is reached.
+        let most = if self.transformation.calls_model() { 32 << 10 } else { 1 << 20 };
+        (self.memory / self.jobs / 64).clamp(16 << 10, most)
     }
 
     pub(crate) fn read_options(&self) -> ReadOptions {

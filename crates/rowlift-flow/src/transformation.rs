@@ -59,6 +59,10 @@ impl Transformation {
         Ok(())
     }
 
+    pub(crate) fn calls_model(&self) -> bool {
+        self.sql.iter().chain(&self.condition).chain(&self.select).any(|sql| rowlift_transform::calls_model(sql))
+    }
+
     /// Each step that is set, in a spelling that stays the same in later versions.
     pub(crate) fn stated(&self) -> Vec<String> {
         let with = self.with.iter().map(|(name, endpoint)| format!("with {name}={}", endpoint.identity()));

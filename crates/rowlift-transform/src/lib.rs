@@ -10,4 +10,4 @@ mod sql;
 
 pub use fields::{Field, with_fields};
 pub use shape::Shape;
-pub use sql::{Input, Sql, SqlOptions};
+pub use sql::{Input, Sql, SqlOptions, calls_model};

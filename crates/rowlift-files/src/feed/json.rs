@@ -3,7 +3,7 @@
 use rowlift_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 
-use super::{Document, Item, cut_off, dates, not_a_feed, resolved, tidy};
+use super::{Document, Item, cut_off, dates, not_a_feed, or_inherited, resolved, tidy};
 
 pub fn parse(text: &str, base: Option<&str>) -> Result<Document> {
     let feed: Value = serde_json::from_str(text).map_err(|error| match error.is_eof() {
@@ -13,6 +13,7 @@ pub fn parse(text: &str, base: Option<&str>) -> Result<Document> {
     let names_version = feed["version"].as_str().is_some_and(|version| version.contains("jsonfeed"));
     let items = feed["items"].as_array().filter(|items| names_version && items.iter().all(Value::is_object));
     let items = items.ok_or_else(|| not_a_feed("other JSON"))?;
+    let feed_authors = authors(&feed);
     let link = |value: &Value| Some(resolved(text_of(value)?, base));
     let date = |value: &Value| dates::parse(value.as_str()?);
     let item = |item: &Value| Item {
@@ -21,7 +22,7 @@ pub fn parse(text: &str, base: Option<&str>) -> Result<Document> {
         title: text_of(&item["title"]),
         summary: text_of(&item["summary"]),
         content: text_of(&item["content_html"]).or_else(|| text_of(&item["content_text"])),
-        authors: Some(authors(item)).filter(|own| !own.is_empty()).unwrap_or_else(|| authors(&feed)),
+        authors: or_inherited(authors(item), &feed_authors),
         categories: each(&item["tags"]).iter().filter_map(text_of).collect(),
         published: date(&item["date_published"]),
         updated: date(&item["date_modified"]),

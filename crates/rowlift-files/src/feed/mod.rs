@@ -20,10 +20,13 @@ use self::source::FeedSource;
 use crate::read::input::Input;
 use crate::read::{listing, transcode};
 use crate::remote::Wanted;
-use crate::{FileKind, FileOptions, Format, Location, limits};
+use crate::{FileOptions, Location, limits};
 
 const MEDIA_TYPES: &str = "application/rss+xml, application/atom+xml, application/feed+json, application/xml;q=0.9, \
     text/xml;q=0.9, application/json;q=0.8, */*;q=0.1";
+
+/// What each item may take over from its feed, which would otherwise grow without bound.
+const INHERITED_BYTES: usize = 1000;
 
 #[derive(Default, Serialize)]
 struct Item {
@@ -52,10 +55,9 @@ struct Feed {
 }
 
 pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOptions) -> Result<Box<dyn Source>> {
-    // The format is told by the content, and this one only stands in for it.
-    let kind = Some(FileKind::plain(Format::Json));
     let mut feeds: Vec<Feed> = Vec::new();
     for location in locations {
+        let kind = location.stated_kind(options);
         if let Some(address) = &location.remote {
             let wanted = Wanted { media_types: Some(MEDIA_TYPES), usual_limit: limits::FEED_BYTES };
             feeds.push(address.fetch(&options.http, wanted, |fetched, _| {
@@ -73,7 +75,8 @@ pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOpt
             feeds.push(Feed::read(&input, options, None, None).map_err(for_good)?);
         }
     }
-    let origin_column = options.filename_column.clone().or((feeds.len() > 1).then(|| "feed".into()));
+    let origin_column =
+        options.filename_column.clone().or((feeds.len() > 1 || locations[0].is_many()).then(|| "feed".into()));
     Ok(Box::new(FeedSource::new(listing::table_name(&locations[0]), feeds, origin_column, read)?))
 }
 
@@ -122,8 +125,14 @@ fn tidy(text: &str) -> Option<String> {
     Some(text.trim().to_string()).filter(|text| !text.is_empty())
 }
 
+/// The feed's authors are those of each item that names none.
+fn or_inherited(own: Vec<String>, feeds: &[String]) -> Vec<String> {
+    let size = feeds.iter().take(INHERITED_BYTES).map(|name| name.len() + size_of::<String>()).sum::<usize>();
+    if own.is_empty() && size <= INHERITED_BYTES { feeds.into() } else { own }
+}
+
 /// A link that is whole already keeps its spelling.
 fn resolved(link: String, base: Option<&str>) -> String {
-    let joined = || url::Url::parse(base?).ok()?.join(&link).ok();
+    let joined = || url::Url::parse(base.filter(|base| base.len() <= INHERITED_BYTES)?).ok()?.join(&link).ok();
     url::Url::parse(&link).err().and_then(|_| joined()).map_or(link.clone(), String::from)
 }

@@ -28,6 +28,8 @@ const NAMESPACES: [(&str, &str); 9] = [
 ];
 /// How often the search for end tags may pass over the whole text.
 const PASSES: usize = 50;
+const ATTRIBUTES: usize = 100;
+const ELEMENTS: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Element<'t> {
@@ -51,7 +53,8 @@ impl<'t> Element<'t> {
 
     /// `open` are the elements around it.
     fn of(tag: &BytesStart, open: &[Element]) -> Self {
-        let attributes = tag.html_attributes().flatten().map(|attribute| {
+        let mut attributes = tag.html_attributes();
+        let attributes = attributes.with_checks(false).flatten().take(ATTRIBUTES).map(|attribute| {
             (
                 attribute.key.into_inner().to_ascii_lowercase(),
                 html_escape::decode_html_entities(&attribute.value).into(),
@@ -75,6 +78,7 @@ impl<'t> Element<'t> {
 /// The feed's root elements, of which there should be one, as the children of the result.
 pub fn parse(text: &str) -> Result<Element<'_>> {
     let (mut open, mut position, mut patience) = (vec![Element::default()], 0, text.len() * PASSES);
+    let mut elements = 0..ELEMENTS;
     while let Some(skipped) = memchr::memchr(b'<', &text.as_bytes()[position..]) {
         position += skipped;
         let mut reader = Reader::from_str(&text[position..]);
@@ -112,6 +116,9 @@ pub fn parse(text: &str) -> Result<Element<'_>> {
             }
             parent.children.push(element);
         }
+        if elements.next().is_none() {
+            return Err(Error::of(ErrorKind::BadReply, format!("the feed has more than {ELEMENTS} elements")));
+        }
         if open.len() > limits::NESTING || patience == 0 {
             return Err(Error::of(ErrorKind::BadReply, "too many of the feed's elements are never closed"));
         }
@@ -148,7 +155,9 @@ fn content(text: &str, name: &str, parent: &str) -> (Range<usize>, usize) {
         };
         if let Some(after) = end_tag(name) {
             return (position..text.len() - after.len(), position);
-        } else if end_tag(parent).is_some() {
+        } else if end_tag(parent).is_some()
+            || ["<item>", "<item ", "<entry>", "<entry "].iter().any(|tag| rest.starts_with(tag))
+        {
             break;
         }
         let closing = [("<![CDATA[", "]]>"), ("<!--", "-->")].into_iter().find(|(start, _)| rest.starts_with(start));

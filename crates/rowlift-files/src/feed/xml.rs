@@ -5,7 +5,7 @@ use rowlift_core::Result;
 
 use super::markup::{content_of, has_tags, one_line, strip_html};
 use super::tree::{self, Element};
-use super::{Document, Item, dates, resolved, tidy};
+use super::{Document, Item, dates, or_inherited, resolved, tidy};
 
 pub fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]);
@@ -33,7 +33,6 @@ fn gather(element: &Element, base: Option<&str>, feed_authors: &[String], items:
     if ["item", "entry"].contains(&&*element.name) {
         items.push(item(element, base, feed_authors));
     }
-    // In Atom, the feed's authors are those of each entry that names none.
     let authors = if element.name == "feed" { authors(element) } else { Vec::new() };
     element.children.iter().for_each(|child| gather(child, base, &authors, items));
 }
@@ -58,7 +57,7 @@ fn item(element: &Element, base: Option<&str>, feed_authors: &[String]) -> Item 
         summary: first(element, &["description", "summary", "dc:description", "itunes:summary"], html)
             .or_else(|| first(media, &["media:description"], html)),
         content: first(element, &["content:encoded", "content"], html),
-        authors: Some(authors(element)).filter(|own| !own.is_empty()).unwrap_or_else(|| feed_authors.into()),
+        authors: or_inherited(authors(element), feed_authors),
         categories: element.all("category").chain(element.all("dc:subject")).filter_map(category).collect(),
         published: first(element, &["pubdate", "published", "issued", "dc:issued", "dc:date", "dc:created"], date),
         updated: first(element, &["updated", "modified", "dc:modified"], date),

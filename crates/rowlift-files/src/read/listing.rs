@@ -93,7 +93,11 @@ pub fn present_files(location: &Location, options: &FileOptions) -> Result<Vec<P
     let paths = expand(&location.path)
         .or_else(|error| if error.kind() == ErrorKind::Missing { Ok(Vec::new()) } else { Err(error) })?;
     for path in paths {
-        files.extend(if path.is_dir() { listed_or_data_files(&path, options.kind)? } else { vec![path] });
+        files.extend(if path.is_dir() {
+            listed_or_data_files(&path, location.stated_kind(options))?
+        } else {
+            vec![path]
+        });
     }
     let is_output = output_test(location, options);
     files.retain(|file| file.canonicalize().is_ok_and(|real| !is_output(file, &real)));

@@ -17,7 +17,8 @@ const DOUBLINGS: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct Polling {
-    every: Duration,
+    /// Without it, each address is asked only once.
+    every: Option<Duration>,
     /// A file without rows is no bad reply.
     pub(super) allows_empty: bool,
     /// Rows that cannot be read do not make a reply bad.
@@ -34,7 +35,7 @@ struct Poll {
 }
 
 impl Polling {
-    pub fn new(every: Duration, allows_empty: bool, sets_aside: bool) -> Self {
+    pub fn new(every: Option<Duration>, allows_empty: bool, sets_aside: bool) -> Self {
         Self { every, allows_empty, sets_aside, polls: Mutex::default(), notices: Mutex::default() }
     }
 
@@ -51,15 +52,16 @@ impl Polling {
         open: impl FnOnce(&Fetched) -> Result<T>,
     ) -> Result<T> {
         let (before, started) = (self.polls.lock().get(name).cloned(), Instant::now());
-        if let Some(poll) = before.as_ref().filter(|poll| started < poll.due) {
+        if let Some(poll) = before.as_ref().filter(|poll| self.every.is_none() || started < poll.due) {
             return open(&poll.last_good);
         }
         // The flow's own clock decides when it asks, and this only keeps it from asking twice in one round.
-        let slack = self.every / 2;
+        let every = self.every.unwrap_or_default();
+        let slack = every / 2;
         let (poll, opened) = match (request(before.as_ref().map(|poll| &poll.last_good)), before) {
             (Ok((last_good, opened)), _) => (Poll { last_good, due: started + slack, failures: 0 }, opened),
             (Err(error), Some(poll)) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::BadReply) => {
-                let pause = (self.every * (1 << poll.failures.min(DOUBLINGS))).min(LONGEST_PAUSE.max(self.every));
+                let pause = (every * (1 << poll.failures.min(DOUBLINGS))).min(LONGEST_PAUSE.max(every));
                 let asked = error.retry_after().unwrap_or_default();
                 self.notices.lock().push(format!("{error}; trying again in {:?}", pause.max(asked)));
                 let due = (started + pause - slack).max(Instant::now() + asked);

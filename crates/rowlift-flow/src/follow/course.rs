@@ -48,6 +48,7 @@ impl Course {
         };
         flow.tracking.skips_loaded = *watch == Watch::NewFiles;
         flow.add_columns = true;
+        flow.reading.files.http = inputs[0].reading.files.http.clone();
         if is_stdout {
             flow.target_files.kind = Some(streamable(flow.target_files.kind)?);
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rowlift_core::change_log::ChangeLog;
 use rowlift_core::{Error, Mode, Result, TableName, names, stable_hash};
 use rowlift_databases::{Connection, LogOptions};
+use rowlift_files::Polling;
 
 use super::Follow;
 use super::polled::Polled;
@@ -37,7 +38,11 @@ impl Watch {
 
 /// How often an endpoint is polled without `--every`.
 fn usual_interval(endpoint: &Endpoint) -> Duration {
-    Duration::from_secs(if endpoint.connection().is_some() { 30 } else { 1 })
+    Duration::from_secs(match endpoint {
+        Endpoint::Database { .. } => 30,
+        _ if endpoint.address().is_some() => 300,
+        _ => 1,
+    })
 }
 
 #[derive(Clone)]
@@ -59,7 +64,7 @@ impl Input {
         let readings =
             std::iter::once(flow.reading.clone()).chain(others.iter().map(|(_, other)| flow.reading.of_other(other)));
         let mut inputs = Vec::new();
-        for (index, reading) in readings.enumerate() {
+        for (index, mut reading) in readings.enumerate() {
             let (endpoint, is_source) = (&reading.sources[0], index == 0);
             let watch = match endpoint {
                 _ if reading.sources.iter().any(Endpoint::is_standard_stream) => {
@@ -70,6 +75,7 @@ impl Input {
                 _ if is_source && flow.tracking.cursor.is_some() => Watch::Cursor,
                 Endpoint::Files(location)
                     if is_source
+                        && reading.sources.iter().all(|source| !source.is_feed() && source.address().is_none())
                         && (location.is_many() || reading.sources.len() > 1 || flow.tracking.skips_loaded)
                         && !matches!(flow.mode, Mode::Mirror | Mode::Replace) =>
                 {
@@ -82,7 +88,10 @@ impl Input {
                 }
                 _ => Watch::polling(endpoint),
             };
-            inputs.push(Input { every: follow.every.unwrap_or_else(|| usual_interval(endpoint)), reading, watch });
+            let every = follow.every.or(reading.sources.iter().map(usual_interval).max()).unwrap_or_default();
+            let interval = Some(every).filter(|_| !follow.catches_up && watch != Watch::Static);
+            reading.files.http.polling = Some(Polling::new(interval, flow.allow_empty, flow.rejects.is_some()).into());
+            inputs.push(Input { every, reading, watch });
         }
         // Where it has nothing else to speak of, `--every` asks for polling in place of a log.
         let is_for_others = matches!(flow.target, Endpoint::Files(_)) && !flow.target.is_standard_stream();

@@ -127,11 +127,12 @@ impl Follower<'_> {
                     alterations += 1;
                     self.reload = reload.then_some(error).or(self.reload.take());
                 }
+                _ if self.follow.catches_up && error.retry_after() > Some(PATIENCE) => return Err(error),
                 ErrorKind::Transient | ErrorKind::Raced if is_patient || wait < LONGEST_PAUSE => {
                     self.wait_after(&error, &mut wait)
                 }
                 // The server may still hold the lease of our own lost connection.
-                ErrorKind::Unreachable | ErrorKind::Busy | ErrorKind::Missing if is_patient => {
+                ErrorKind::Unreachable | ErrorKind::Busy | ErrorKind::Missing | ErrorKind::BadReply if is_patient => {
                     self.wait_after(&error, &mut wait)
                 }
                 _ => return Err(error),
@@ -140,10 +141,16 @@ impl Follower<'_> {
     }
 
     fn wait_after(&self, error: &Error, wait: &mut Duration) {
-        self.progress.notify(format!("{error}; trying again in {wait:?}"));
+        let time = error.retry_after().unwrap_or_default().max(*wait);
+        self.progress.notify(format!("{error}; trying again in {time:?}"));
         self.progress.update(|state| (state.live, state.activity) = (None, "reconnecting".into()));
-        pause(*wait).ok();
+        pause(time).ok();
         *wait = LONGEST_PAUSE.min(*wait * 2);
+    }
+
+    fn tell_of_bad_replies(&self) {
+        let pollings = self.course.inputs.iter().filter_map(|input| input.reading.files.http.polling.as_ref());
+        pollings.flat_map(|polling| polling.take_notices()).for_each(|notice| self.progress.notify(notice));
     }
 
     /// Adds a run's or a commit's counts, and tells whoever watches.

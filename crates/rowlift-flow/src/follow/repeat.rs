@@ -45,6 +45,7 @@ impl Follower<'_> {
                     loaded = found.complete;
                 }
             }
+            self.tell_of_bad_replies();
             if catches_up {
                 return Ok(());
             }

@@ -254,6 +254,7 @@ impl Follower<'_> {
         let (mut listed, mut is_open) = ((Instant::now(), self.list_tables(pipeline)?), false);
         loop {
             interrupt::check()?;
+            self.tell_of_bad_replies();
             let piece = log.next(room, WAIT)?;
             let was_large = piece.as_ref().is_some_and(|piece| piece.bytes() > room / 4);
             match piece {

@@ -42,18 +42,25 @@ struct Analysis {
 const MODEL: &str = "[model]";
 const LABELS: &str = "labels";
 
+const FUNCTIONS: [(Kind, &str, &[&str]); 5] = [
+    (Kind::Model(Question::Entities), "entities", &["text", MODEL]),
+    (Kind::Model(Question::Category), "categorize", &["text", LABELS, MODEL]),
+    (Kind::Model(Question::Sentiment), "sentiment", &["text", MODEL]),
+    (Kind::Model(Question::SentimentScore), "sentiment_score", &["text", MODEL]),
+    (Kind::StripHtml, "strip_html", &["html"]),
+];
+
 pub fn functions(threads: usize) -> [Arc<ScalarUDF>; 5] {
-    let function = |kind, name, parameters| {
+    FUNCTIONS.map(|(kind, name, parameters)| {
         let signature = Signature::user_defined(Volatility::Immutable);
         Arc::new(Analysis { kind, name, parameters, threads, signature }.into())
-    };
-    [
-        function(Kind::Model(Question::Entities), "entities", &["text", MODEL][..]),
-        function(Kind::Model(Question::Category), "categorize", &["text", LABELS, MODEL]),
-        function(Kind::Model(Question::Sentiment), "sentiment", &["text", MODEL]),
-        function(Kind::Model(Question::SentimentScore), "sentiment_score", &["text", MODEL]),
-        function(Kind::StripHtml, "strip_html", &["html"]),
-    ]
+    })
+}
+
+/// Whether SQL seems to call a model, and so takes thousands of times longer for a row than other SQL.
+pub fn calls_model(sql: &str) -> bool {
+    let sql = sql.to_lowercase().replace(char::is_whitespace, "");
+    FUNCTIONS.iter().any(|(kind, name, _)| *kind != Kind::StripHtml && sql.contains(&format!("{name}(")))
 }
 
 fn entity_fields() -> Fields {

@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use rowlift_core::{Column, Result, Source, Table};
 
+pub use self::analysis::calls_model;
 pub use self::program::Program;
 pub use self::text::Sql;
 use crate::Shape;

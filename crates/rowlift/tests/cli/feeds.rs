@@ -66,7 +66,7 @@ fn the_three_formats_give_the_same_row() {
 
 #[test]
 fn untidy_feeds_are_read() {
-    let feed = "<br /><b>Warning</b>: in feed.php\n<?xml version='1.0'?><RSS><Channel>\
+    let feed = "<br /><b>Warning</b>: in feed.php\n<?xml version='1.0'?><RSS><Channel><title>Never closed\
         <item><title>AT&T & Q&A: 1 < 2 &nbsp;&eacute;&#8217;\u{8}</title><description><p>One<br>two</description></item>\
         <item><enclosure url=x.mp3><title><![CDATA[It&#8217;s </title> <b>]]></title><!-- <title>no</title> --></item>\
         <item><title>\n  The <b>bold</b>\r\n  one</title><author>(Zoë)zoe@example.org</author>\

@@ -33,6 +33,7 @@ mod jq;
 mod keyed_files;
 mod keyed_model;
 mod live;
+mod live_feeds;
 mod live_files;
 mod live_harness;
 mod live_mysql;
