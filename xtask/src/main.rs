@@ -39,6 +39,8 @@ enum Chore {
     BenchFlows(bench::flows::Options),
     /// Time a diff of two CSV files beside DuckDB and Polars
     BenchDiff(bench::diff::Options),
+    /// Time catching up with PostgreSQL beside apitap, and measure the lag
+    BenchLive(bench::live::Options),
     /// Check the text functions against Python's transformers, and time both; this installs 6 GB of packages
     BenchText(bench::text::Options),
     /// Measure the CPU time and memory of `rowlift serve` with many workflows and live flows, all idle
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
         Chore::BenchFilter(options) => bench::filter::run(&options),
         Chore::BenchFlows(options) => bench::flows::run(&options),
         Chore::BenchDiff(options) => bench::diff::run(&options),
+        Chore::BenchLive(options) => bench::live::run(&options),
         Chore::BenchText(options) => bench::text::run(&options),
         Chore::BenchIdle(options) => bench::idle::run(&options),
         Chore::Servers => servers::serve(),

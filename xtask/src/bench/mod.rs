@@ -9,6 +9,7 @@ pub mod flows;
 pub mod idle;
 mod isolation;
 mod job;
+pub mod live;
 mod load;
 pub mod loads;
 mod measure;

@@ -192,6 +192,7 @@ impl LiveTables {
 
     /// Moves the id counters past the rows that have arrived.
     pub fn finish(mut self) -> Result<()> {
+        self.sink.session.ignore_interrupts();
         if self.is_open { Ok(()) } else { self.sink.advance_counters() }
     }
 

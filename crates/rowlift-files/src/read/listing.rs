@@ -89,7 +89,8 @@ fn output_test(location: &Location, options: &FileOptions) -> impl Fn(&Path, &Pa
 
 /// The files that a location has at this moment, which may be none.
 pub fn present_files(location: &Location, options: &FileOptions) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
+    let (mut files, start) = (Vec::new(), fixed_start(&location.path));
+    start.metadata().at(format_args!("cannot read {}", start.display()))?;
     let paths = expand(&location.path)
         .or_else(|error| if error.kind() == ErrorKind::Missing { Ok(Vec::new()) } else { Err(error) })?;
     for path in paths {

@@ -122,6 +122,9 @@ impl Follower<'_> {
             }
             let is_patient = self.worked.is_some_and(|at| !self.follow.catches_up || at.elapsed() < PATIENCE);
             match error.kind() {
+                _ if interrupt::requested() && self.follow.catches_up => {
+                    return Err(Error::of(ErrorKind::Interrupted, "interrupted before the target had caught up"));
+                }
                 _ if interrupt::requested() => return Ok(()),
                 ErrorKind::Altered { reload } if alterations < 5 => {
                     alterations += 1;
@@ -151,6 +154,14 @@ impl Follower<'_> {
     fn tell_of_bad_replies(&self) {
         let pollings = self.course.inputs.iter().filter_map(|input| input.reading.files.http.polling.as_ref());
         pollings.flat_map(|polling| polling.take_notices()).for_each(|notice| self.progress.notify(notice));
+    }
+
+    /// Tells of a load, since the summary may be long in coming.
+    fn announce(&self, load: &Summary) {
+        load.left_out.iter().for_each(|what| self.progress.notify(format!("Left out: {what}")));
+        if !self.follow.catches_up {
+            self.progress.notify(format!("Read {} rows in {:.2} s. Following; Ctrl-C stops.", load.read, load.seconds));
+        }
     }
 
     /// Adds a run's or a commit's counts, and tells whoever watches.

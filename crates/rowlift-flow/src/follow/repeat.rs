@@ -36,10 +36,7 @@ impl Follower<'_> {
                 Some(found) if found.has_unfinished && catches_up => {
                     return Err(Error::new("the source is still being written").fix("run again when it is complete"));
                 }
-                // Only the first round complains of a file that is not there, since it may be replaced by moving.
-                Some(found)
-                    if found.has_unfinished
-                        || (self.worked.is_some() && (found.complete.is_empty() || found.complete == loaded)) => {}
+                Some(found) if found.has_unfinished || found.complete == loaded => {}
                 Some(found) => {
                     self.round(self.flow.clone())?;
                     loaded = found.complete;
@@ -50,17 +47,16 @@ impl Follower<'_> {
                 return Ok(());
             }
             self.progress.update(|state| state.live = Some(self.live));
+            self.worked.get_or_insert(started);
             pause(input.every.saturating_sub(started.elapsed()))?;
         }
     }
 
     fn round(&mut self, flow: Flow) -> Result<()> {
         let summary = run_once(&flow, self.progress, &mut Flow::open_sources)?;
-        summary
-            .left_out
-            .iter()
-            .filter(|_| self.worked.is_none())
-            .for_each(|what| self.progress.notify(format!("Left out: {what}")));
+        if self.summary.read == 0 && summary.read > 0 {
+            self.announce(&summary);
+        }
         self.flow.tracking.rebuild = false;
         self.flow.target_files.no_header |= flow.target.is_standard_stream() && !summary.tables.is_empty();
         self.count(&summary, 0.0);

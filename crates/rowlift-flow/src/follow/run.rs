@@ -17,7 +17,7 @@ use super::together::{Shared, WAIT};
 use super::{Follower, pause};
 use crate::copy::run_once;
 use crate::sources::Sources;
-use crate::tracking::{SourceLog, Tracker};
+use crate::tracking::{SourceLog, Tracker, refuse_stranding};
 use crate::{Endpoint, Flow, Summary, Tracking};
 
 /// How often a `*` is matched against the source's tables again.
@@ -159,9 +159,9 @@ impl Follower<'_> {
                 &tables.iter().map(|table| table.name.name.clone()).collect::<Vec<_>>(),
                 pipeline.many,
             )?;
-            tracker.following.iter_mut().for_each(|following| {
-                following.logs = pipeline.sources.iter().map(|(_, log, _)| log.clone()).collect()
-            });
+            let logs: Vec<SourceLog> = pipeline.sources.iter().map(|(_, log, _)| log.clone()).collect();
+            refuse_stranding(&self.identity, &logs)?;
+            tracker.following.iter_mut().for_each(|following| following.logs.clone_from(&logs));
             tracker.compare_columns(&self.flow, &tables)?;
             match (tracker.resume(), self.reload.clone()) {
                 (Some(position), None) => return self.stream(pipeline, tracker, &position),
@@ -224,10 +224,7 @@ impl Follower<'_> {
             }
         }
         let summary = outcome?;
-        summary.left_out.iter().for_each(|what| self.progress.notify(format!("Left out: {what}")));
-        if !self.follow.catches_up {
-            self.progress.notify(format!("Loaded {} rows in {:.2} s, and following.", summary.read, summary.seconds));
-        }
+        self.announce(&summary);
         self.flow.target_files.no_header |= flow.target.is_standard_stream();
         self.summary.add(&summary);
         self.live.changes += summary.changes;

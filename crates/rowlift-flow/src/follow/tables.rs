@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rowlift_core::change_log::{ChangedRows, Logged, RowChange, TableChange, needs_reload};
-use rowlift_core::{Error, Fault, Mode, Op, PlannedLoad, Result, Source, WriteOptions};
+use rowlift_core::{Error, ErrorKind, Fault, Mode, Op, PlannedLoad, Result, Source, WriteOptions};
 use rowlift_databases::{Connection, LiveRows, LiveTables};
 
 use super::collapse::{Rules, Set, collapse};
@@ -172,6 +172,7 @@ impl Target for Tables {
     fn finish(self: Box<Self>, outcome: Result<()>) -> Result<()> {
         match outcome {
             Ok(()) => self.live.finish(),
+            Err(error) if error.kind() == ErrorKind::Interrupted => self.live.finish().and(Err(error)),
             Err(error) => Err(self.live.explain(error)),
         }
     }

@@ -20,7 +20,7 @@ pub use self::following::{Following, Note, Reach, SourceLog, lock_path};
 pub use self::identity::Identity;
 pub use self::mark::{Applied, Mark};
 use self::new_files::{Item, NewFiles};
-pub use self::status::{FlowStatus, reset, status};
+pub use self::status::{FlowStatus, refuse_stranding, reset, status};
 use self::store::{Sidecar, Store, VERSION};
 use crate::{Endpoint, Flow, Follow, Summary};
 
@@ -188,6 +188,7 @@ impl Tracker {
     /// Makes the sources read only what is new.
     pub(crate) fn start(flow: &Flow, sources: &mut Vec<Box<dyn Source>>, many: bool) -> Result<Tracker> {
         let Tracking { cursor, lookback, skips_loaded, .. } = &flow.tracking;
+        refuse_stranding(&Identity::of(flow)?, &[])?;
         let mut tracker =
             Self::recall(flow, &sources.iter().map(|source| source.table().name.name).collect::<Vec<_>>(), many)?;
         if cursor.is_none() && !skips_loaded && flow.reading.sources[0].connection().is_none() {

@@ -9,10 +9,10 @@ use rowlift_core::values::time::{Notation, now_micros, write_moment};
 use rowlift_core::{At, Changes, Error, Result, folders, names};
 use serde::{Deserialize, Serialize};
 
-use super::State;
 use super::following::{Following, Reach, SourceLog};
 use super::mark::is_mark;
 use super::store::{Store, parse, replace_file};
+use super::{Identity, State};
 use crate::{Endpoint, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,9 +49,13 @@ impl Run {
     }
 }
 
+fn note_path(id: &str, target: &str) -> Result<PathBuf> {
+    Ok(folder()?.join(format!("{id}-{:016x}.json", rowlift_core::stable_hash(target))))
+}
+
 impl FlowStatus {
     fn path(&self) -> Result<PathBuf> {
-        Ok(folder()?.join(format!("{}-{:016x}.json", self.id, rowlift_core::stable_hash(&self.state.target))))
+        note_path(&self.id, &self.state.target)
     }
 
     pub(super) fn write(&self) -> Result<()> {
@@ -62,6 +66,23 @@ impl FlowStatus {
     pub(super) fn remove(&self) {
         self.path().map(std::fs::remove_file).ok();
         self.following.as_ref().map(|following| std::fs::remove_dir_all(&following.folder));
+    }
+}
+
+/// Refuses to go on without a slot or triggers that the flow has, since nobody would read or remove them.
+pub fn refuse_stranding(identity: &Identity, logs: &[SourceLog]) -> Result<()> {
+    let noted = std::fs::read_to_string(note_path(&identity.id, &identity.target)?).ok();
+    let earlier = noted.and_then(|text| parse::<FlowStatus>(&text).ok()?.following).unwrap_or_default().logs;
+    match earlier.iter().find(|old| logs.iter().all(|log| (&log.source, &log.id) != (&old.source, &old.id))) {
+        Some(old) => Err(Error::new(format!(
+            "the flow {} has followed the log of {}, and now would not",
+            identity.name, old.source
+        ))
+        .fix(format!(
+            "first remove what it has there with `rowlift reset {}`, or give this one a --name of its own",
+            identity.name
+        ))),
+        None => Ok(()),
     }
 }
 
