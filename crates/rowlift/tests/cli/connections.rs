@@ -52,7 +52,7 @@ fn tls_verifies_the_certificate_unless_told_not_to() {
         Engine::MariaDb,
         Settings { extra: vec![format!("--ssl-cert={cert}"), format!("--ssl-key={key}")], ..Settings::default() },
     );
-    let postgres = Server::start(Engine::Postgres, Settings::default());
+    let postgres = Server::start(Engine::Postgres, Settings { logs_changes: true, ..Settings::default() });
     let databases = [mariadb.database(), postgres.database()];
     desk.copy(&["a.csv", &(databases[1].url() + "?tls=verify")]).fails_with(&["TLS"]);
     databases[1].execute(&format!(
@@ -67,6 +67,13 @@ fn tls_verifies_the_certificate_unless_told_not_to() {
         append("ca=cert.pem").succeeds();
         append("tls=insecure").succeeds();
         assert_eq!(database.value("select count(*) from t"), "2");
+    }
+    // The log has a connection of another kind.
+    databases[1].execute("create table u (id int primary key)");
+    for changes in 0..2 {
+        let flow = [&format!("{}?ca=cert.pem#u", databases[1].url()), "copy.db", "--catch-up"];
+        assert_eq!(desk.summary(&flow)["inserted"], changes);
+        databases[1].execute(&format!("insert into u values ({changes})"));
     }
 }
 

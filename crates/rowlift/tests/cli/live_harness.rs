@@ -80,6 +80,10 @@ impl<'d> Flow<'d> {
 }
 
 impl Following {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn said(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rowlift_testkit::{Database, Engine, odbc};
 
 use crate::harness::{Desk, Ran, numbered_rows, stalled_load};
+use crate::live_harness::Flow;
 use crate::round_trips;
 
 /// An engine, and what is added to its connection string.
@@ -369,5 +370,26 @@ fn a_large_table_is_read_whole_with_any_count_of_jobs() {
             assert!(ids.into_iter().eq(1..=60_000));
         }
         assert_eq!(bench.desk.summary(&[&bench.table("t"), "few.csv", "--limit", "7"])["read"], 7);
+    }
+}
+
+#[test]
+fn a_followed_table_reaches_a_database_through_its_driver() {
+    for route in [(Engine::Postgres, STANDARD), (Engine::MariaDb, ""), (Engine::Sqlite, "")] {
+        let (bench, source) = (Bench::with_table(route), Database::followable(Engine::Postgres));
+        source.execute(
+            "create table t (id bigint primary key, note varchar(100)); insert into t values (1, 'a'), (5, 'b')",
+        );
+        let flow = Flow::new(&bench.desk, &[&source.table("t"), &bench.table("t")]);
+        for changes in
+            ["select 1", "delete from t where id = 1; update t set note = 'c'; insert into t values (3, 'd')"]
+        {
+            source.execute(changes);
+            flow.catch_up();
+            assert_eq!(
+                bench.database.lines("select * from t order by id"),
+                source.lines("select * from t order by id")
+            );
+        }
     }
 }

@@ -7,6 +7,7 @@ use rowlift_testkit::snowflake::{PASSWORD, Snowflake};
 use rowlift_testkit::{Database, Engine};
 
 use crate::harness::{Desk, Ran, numbered_rows, stalled_load};
+use crate::live_harness::Flow;
 use crate::round_trips;
 
 fn tables(snow: &Snowflake) -> Vec<String> {
@@ -248,4 +249,19 @@ fn the_program_starts_itself_with_platform_detection_off() {
     let desk = Desk::new();
     desk.shell(run).fails_with(&["printed nothing"]);
     assert!(desk.text("seen").contains("SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true"));
+}
+
+#[test]
+fn a_followed_table_reaches_it_and_it_can_be_polled() {
+    let (desk, snow, source) = (Desk::new(), Snowflake::database(), Database::followable(Engine::Postgres));
+    source.execute("create table t (id int primary key, s text); insert into t values (1, 'a'), (2, 'b')");
+    let flows = [[&source.table("t"), &snow.table("t")], [&snow.table("t"), &"out.csv".to_string()]]
+        .map(|ends| Flow::new(&desk, &[ends[0], ends[1], "--key", "id"]));
+    for changes in ["select 1", "delete from t where id = 1; update t set s = 'c'; insert into t values (3, 'd')"] {
+        source.execute(changes);
+        flows.iter().for_each(|flow| drop(flow.catch_up()));
+        assert_eq!(snow.lines("select * from t order by id"), source.lines("select * from t order by id"));
+    }
+    assert_eq!(desk.text("out.csv"), "ID,S\n2,c\n3,d\n");
+    assert_eq!(tables(&snow), ["T", "_rowlift_progress"]);
 }

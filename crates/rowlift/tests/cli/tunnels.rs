@@ -5,6 +5,7 @@ use std::process::Command;
 use rowlift_testkit::{Database, Engine, SshServer};
 
 use crate::harness::{Desk, Ran, numbered_rows, stalled_load};
+use crate::live_harness::Flow;
 
 fn with_options(database: &Database, options: &str, table: &str) -> String {
     format!("{}{}{options}#{table}", database.url(), if database.url().contains('?') { '&' } else { '?' })
@@ -82,4 +83,17 @@ fn max_connections_covers_both_sides_of_a_run() {
     while database.value("select count(*) from pg_stat_activity where usename = 'two'") != "0" {}
     assert_eq!(desk.summary(&[&table(2, "a"), &table(2, "b"), "--jobs", "4"])["inserted"], 200_000);
     desk.copy(&[&table(1, "a"), &table(1, "c")]).fails_with(&["2 places", "max_connections is 1"]);
+}
+
+#[test]
+fn a_log_is_followed_through_a_tunnel_that_breaks() {
+    let (desk, server) = (Desk::new(), SshServer::start());
+    let (source, target) = (Database::followable(Engine::Postgres), Database::new(Engine::Sqlite));
+    source.execute("create table t (id int primary key); insert into t values (1)");
+    let mut following = Flow::new(&desk, &[&through(&server, &source), &target.table("t")]).follow();
+    source.execute("insert into t values (2)");
+    following.until_rows(&target, "select count(*) from t", ["2"]);
+    assert!(Command::new("kill").args(children_of(following.id())).status().unwrap().success());
+    source.execute("insert into t values (3)");
+    following.until_rows(&target, "select count(*) from t", ["3"]);
 }
