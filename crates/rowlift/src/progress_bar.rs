@@ -62,6 +62,14 @@ impl Painter {
         if let Some(download) = downloads::oldest() {
             return self.draw_download(download);
         }
+        if let Some(live) = state.live.filter(|_| state.activity == "following") {
+            self.bar.set_style(ProgressStyle::with_template("{wide_msg}").expect("the template is valid"));
+            return self.bar.set_message(format!(
+                "Following: {}; lag {:.2} s",
+                display::changes(live.changes),
+                live.lag_seconds
+            ));
+        }
         self.bar.set_length(STEPS);
         if state.rows < std::mem::replace(&mut self.rows, state.rows) {
             self.since = Instant::now();
