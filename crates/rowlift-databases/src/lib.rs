@@ -26,7 +26,7 @@ mod user_statement;
 
 pub use capture::{LogOptions, has_log, open_log, remove_log, retained_log, shown_position};
 pub use connection::{Connection, Entry, Saved, import_yertl};
-pub use progress::StoredProgress;
+pub use progress::{NAME as PROGRESS_TABLE, StoredProgress};
 pub use sink::{LiveRows, LiveTables, open_sink};
 
 pub use source::{Selection, SourceOptions, list_tables, open_sources};

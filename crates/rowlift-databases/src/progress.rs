@@ -11,7 +11,7 @@ use crate::dialect::Dialect;
 use crate::session::{Purpose, Session};
 use crate::sink::{create_own_table, has_rows, take_flow_lease};
 
-const NAME: &str = "_rowlift_progress";
+pub const NAME: &str = "_rowlift_progress";
 const HEAD: &str = "-";
 
 pub struct ProgressTable(TableName);

@@ -55,13 +55,17 @@ function batchRow(workflow, now) {
 
 /** @type {(workflow: Summary, now: string) => Element} */
 function liveRow(workflow, now) {
-  const { rates } = series(workflow, now, SPARK_SECONDS);
+  const { rates, lags } = series(workflow, now, SPARK_SECONDS);
   const { last_run: run, lag_seconds: lag } = workflow;
   return row(
     workflow,
     html("td", { class: "spark" }, area(rates)),
-    html("td", {}, stacked(perSecond(rates.at(-2)?.value ?? 0), run && `${rows(written(run))} in this run`)),
-    html("td", {}, lag === null ? "–" : duration(lag)),
+    html("td", {}, stacked(perSecond(rates.at(-1)?.value ?? 0), run && `${rows(written(run))} in this run`)),
+    html(
+      "td",
+      {},
+      lag === null ? "–" : stacked(duration(lag), `up to ${duration(Math.max(...lags.map(({ value }) => value)))}`),
+    ),
   );
 }
 

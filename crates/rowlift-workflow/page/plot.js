@@ -45,14 +45,15 @@ export function area(points, top = ceiling(points)) {
 }
 
 /**
- * Rows a second and lag, up to now. The server has no sample for a time at which nothing happened.
+ * Rows a second and lag, up to the last whole sample.
+ * The server has no sample for a time at which nothing happened.
  * @param {Summary} workflow
  * @param {string} now
  * @param {number} seconds
  */
 export function series(workflow, now, seconds) {
   const step = workflow.sample_seconds;
-  const last = Math.floor(Date.parse(now) / 1000 / step) * step;
+  const last = Math.floor(Date.parse(now) / 1000 / step) * step - step;
   const known = new Map(workflow.samples.map((sample) => [sample.time, sample]));
   const times = Array.from({ length: seconds / step + 1 }, (_, index) => last - seconds + index * step);
   /** @type {(value: (time: number) => number, spell: (value: number) => string) => Point[]} */

@@ -19,6 +19,9 @@ pub struct Move {
     /// Succeed if there is nothing to move
     #[arg(long)]
     missing_ok: bool,
+    /// Also move files that have changed or come since an earlier step read them
+    #[arg(long)]
+    force: bool,
 }
 
 impl Move {
@@ -42,7 +45,9 @@ impl Move {
     }
 
     /// What is left to move. `read` is what the steps before this one have read, each with its name.
-    pub fn choose(&self, folder: &Path, attempts: &[Inputs], read: &[(&str, &Inputs)]) -> Result<Files> {
+    /// The second result is the files that must stay for the next run.
+    pub fn choose(&self, folder: &Path, attempts: &[Inputs], read: &[(&str, &Inputs)]) -> Result<(Files, Files)> {
+        let (read, mut unread) = (if self.force { &[] } else { read }, Files::new());
         let (moved, mut files) = (self.moved(folder, attempts), inputs::matching(folder, &self.from));
         files.retain(|file, _| !moved.contains(file) && *file != inputs::resolve(folder, &self.to));
         if files.is_empty() && moved.is_empty() && !self.missing_ok {
@@ -54,22 +59,21 @@ impl Move {
             let last = read.iter().rev().find_map(|(step, inputs)| Some((step, inputs.stamp_of(file)?)));
             if let Some((step, _)) = last.filter(|(_, seen)| *seen != stamp) {
                 return Err(Error::new(format!("{} has changed since the step {step} read it", file.display())).fix(
-                    "its new rows would be lost, so it stays; run again, or with --fresh to start from the first step",
+                    "it stays, or its new rows would be lost; start from the first step with --fresh, or give the move force: true",
                 ));
             }
         }
-        // A file that came after a step had listed its glob waits for the next run.
         for pattern in read.iter().flat_map(|(_, inputs)| inputs.files.keys()) {
             let mut present = inputs::files_in(folder, pattern);
             present.retain(|file, _| read.iter().all(|(_, inputs)| inputs.stamp_of(file).is_none()));
-            files.retain(|file, _| !present.contains_key(file));
+            unread.extend(files.extract_if(.., |file, _| present.contains_key(file)));
         }
         let mut taken = HashSet::new();
         match files.keys().map(|file| self.destination(folder, file)).find(|to| !taken.insert(to.clone())) {
             Some(to) => {
                 Err(Error::new(format!("two files would become {}", to.display())).fix("move each folder apart"))
             }
-            None => Ok(files),
+            None => Ok((files, unread)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! A workflow with its values filled in and every step checked.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::channel;
 
 use clap::Parser;
@@ -89,8 +89,7 @@ impl Task {
 
     /// As they are now.
     pub fn inputs(&self, folder: &Path) -> Inputs {
-        let (read, written) = self.needs.paths.split_at(self.reads.min(self.needs.paths.len()));
-        let own: Vec<_> = written.iter().flatten().map(|path| inputs::resolve(folder, path)).collect();
+        let (read, own) = (self.needs.paths.iter().take(self.reads), self.outputs(folder));
         let listed = |pattern: &String| {
             let mut files = inputs::files_in(folder, pattern);
             // What the step writes itself is no news to it.
@@ -98,7 +97,11 @@ impl Task {
             files.retain(|file, _| !own.iter().any(|own| file == own || (file.starts_with(own) && is_apart(own))));
             (pattern.clone(), files)
         };
-        Inputs { definition: self.definition, round: 0, files: read.iter().flatten().map(listed).collect() }
+        Inputs { definition: self.definition, round: 0, files: read.flatten().map(listed).collect() }
+    }
+
+    pub fn outputs(&self, folder: &Path) -> Vec<PathBuf> {
+        self.needs.paths.iter().skip(self.reads).flatten().map(|path| inputs::resolve(folder, path)).collect()
     }
 
     pub fn writes_files(&self) -> bool {

@@ -89,3 +89,9 @@ impl Process {
             .fix("see whether it ran out of memory or was killed")
     }
 }
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.ask_to_stop();
+    }
+}

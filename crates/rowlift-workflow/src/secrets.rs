@@ -37,9 +37,13 @@ fn embedded_in(text: &str) -> Vec<&str> {
     of_urls.chain(of_options).filter(|secret| !secret.is_empty()).collect()
 }
 
-/// Whether a parameter must not be stored.
 pub fn is_secret(name: &str, value: &str) -> bool {
     is_telling(name) || !embedded_in(value).is_empty()
+}
+
+/// A parameter as it may be stored and shown.
+pub fn masked(name: &str, value: &str) -> String {
+    if is_telling(name) { MASK.into() } else { Secrets(Vec::new()).hide(value) }
 }
 
 /// An endpoint without its login, options and attributes.
@@ -72,7 +76,10 @@ impl Secrets {
 
     pub fn learn(&mut self, name: &str, value: &str) {
         let found = embedded_in(value).into_iter().chain(is_telling(name).then_some(value));
-        self.0.extend(found.filter(|secret| secret.len() >= MIN_LENGTH).map(String::from));
+        // Output is masked line by line.
+        let lines =
+            found.flat_map(str::lines).filter(|line| line.len() >= MIN_LENGTH && !["true", "false"].contains(line));
+        self.0.extend(lines.map(String::from));
         // One may be part of another.
         self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }

@@ -90,7 +90,9 @@ fn is_repeatable(call: &Call) -> Result<bool> {
     match call.kind {
         Kind::Copy => {
             let flow = parsed::<CopyArguments>(call)?.flow()?;
-            flow.check().map(|()| flow.tracking.is_on() || !matches!(flow.mode, Mode::Create | Mode::Append))
+            // A followed flow is checked once it is known how its source is followed.
+            flow.tracking.follow.is_none().then(|| flow.check()).transpose()?;
+            Ok(flow.tracking.is_on() || !matches!(flow.mode, Mode::Create | Mode::Append))
         }
         Kind::Diff => match parsed::<DiffArguments>(call)?.diff(false)? {
             diff if diff.out.is_none() && diff.out_files.kind.is_some() => {

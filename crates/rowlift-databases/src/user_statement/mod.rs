@@ -53,7 +53,7 @@ impl UserStatement {
             .collect();
         let insert = plain_insert(&*dialect, &words)
             .map(|(table, columns)| in_catalog(&mut *session, table, columns, fields.len()));
-        let verb = if let Some(Piece::Word(word)) = words.first() { word.to_lowercase() } else { String::new() };
+        let verb = first_word(words.iter().copied());
         Ok(Self {
             sql,
             fields,
@@ -66,11 +66,7 @@ impl UserStatement {
     }
 
     fn counted(&self, rows: u64) -> Changes {
-        match self.verb.as_str() {
-            "insert" => Changes { inserted: rows, ..Changes::default() },
-            "delete" => Changes { deleted: rows, ..Changes::default() },
-            _ => Changes { updated: rows, ..Changes::default() },
-        }
+        counted_as(&self.verb, rows)
     }
 
     fn suits_transaction(&self, all: &[(Piece, &str)]) -> bool {
@@ -92,7 +88,7 @@ impl UserStatement {
             all.iter().any(|(piece, _)| matches!(piece, Piece::Word(word) if word.eq_ignore_ascii_case("begin")));
         let each = all.split(|(piece, _)| *piece == Piece::Sign(";") && !has_body);
         let each = each.filter(|pieces| pieces.iter().any(|(piece, _)| !matches!(piece, Piece::Blank(_))));
-        let statements: Vec<String> = each.map(|pieces| pieces.iter().map(|(_, text)| *text).collect()).collect();
+        let statements: Vec<&[(Piece, &str)]> = each.collect();
         // Some statements cannot run inside a transaction.
         let stands_alone = statements.len() == 1 && (mark.is_none() || !self.suits_transaction(&all));
         let mut run = || {
@@ -101,7 +97,11 @@ impl UserStatement {
             if !stands_alone {
                 session.begin(None)?;
             }
-            let changed = statements.iter().map(|statement| session.execute(statement)).sum::<Result<u64>>()?;
+            let mut changed = Changes::default();
+            for statement in &statements {
+                let rows = session.execute(&statement.iter().map(|(_, text)| *text).collect::<String>())?;
+                changed += counted_as(&first_word(statement.iter().map(|(piece, _)| *piece)), rows);
+            }
             match marks.zip(mark) {
                 Some((table, mark)) => {
                     stands_alone.then(|| session.begin(None)).transpose()?;
@@ -112,7 +112,22 @@ impl UserStatement {
             }
             session.commit().map(|()| changed)
         };
-        Ok(self.counted(run().at(connection)?))
+        run().at(connection)
+    }
+}
+
+fn first_word<'s>(mut pieces: impl Iterator<Item = Piece<'s>>) -> String {
+    match pieces.find(|piece| !matches!(piece, Piece::Blank(_))) {
+        Some(Piece::Word(word)) => word.to_lowercase(),
+        _ => String::new(),
+    }
+}
+
+fn counted_as(verb: &str, rows: u64) -> Changes {
+    match verb {
+        "insert" => Changes { inserted: rows, ..Changes::default() },
+        "delete" => Changes { deleted: rows, ..Changes::default() },
+        _ => Changes { updated: rows, ..Changes::default() },
     }
 }
 

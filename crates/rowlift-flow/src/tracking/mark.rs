@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use rowlift_core::{At, Changes, Mode, Position, Result, Sink, failpoint, stable_hash};
-use rowlift_databases::{Connection, UserStatement};
+use rowlift_core::{At, Changes, Error, Mode, Position, Result, Sink, failpoint, stable_hash};
+use rowlift_databases::{Connection, PROGRESS_TABLE, UserStatement};
 use serde::{Deserialize, Serialize};
 
 use super::store::{Store, VERSION, parse};
@@ -85,7 +85,17 @@ impl Mark {
                 Ok(Applied::Now(outcome))
             }
             // The commit's answer may have been lost, or a killed attempt's commit may have been on its way.
-            Err(error) => look().ok().and_then(|(_, inputs)| inputs).map(Applied::Before).ok_or(error),
+            Err(error) => look().ok().and_then(|(_, inputs)| inputs).map(Applied::Before).ok_or_else(|| advised(error)),
         }
     }
+}
+
+fn advised(error: Error) -> Error {
+    if !error.message().contains(PROGRESS_TABLE) {
+        return error;
+    }
+    Error::of(error.kind(), error.message()).fix(
+        "that table keeps a step from being applied twice; let the user create and write it, or give the step \
+         exactly_once: false",
+    )
 }

@@ -107,10 +107,19 @@ impl Engine<'_> {
             let earlier = earlier.filter(|&other| self.workflow.downstream_of(other)[step]);
             let read =
                 earlier.filter_map(|other| Some((&*self.run.steps[other].name, self.memories[other].attempts.last()?)));
-            let files = moving.choose(folder, &self.memories[step].attempts, &read.collect::<Vec<_>>())?;
+            let (files, unread) = moving.choose(folder, &self.memories[step].attempts, &read.collect::<Vec<_>>())?;
+            for file in unread.keys() {
+                self.tell(
+                    Some(step),
+                    Entry::warning("file_left", format!("{} has not been read, so it stays", file.display())),
+                );
+            }
             inputs.files.insert(moving.from.clone(), files);
         } else if self.workflow.steps[step].is_live() {
             inputs.files.clear();
+        }
+        if let Some((file, _)) = inputs.all().find(|(file, _)| file.to_str().is_none()) {
+            return Err(Error::new(format!("the name of {} is not UTF-8", file.display())).fix("rename the file"));
         }
         Ok(inputs)
     }

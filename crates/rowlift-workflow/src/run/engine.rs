@@ -9,7 +9,6 @@ use super::attempt::Attempt;
 use super::resume::Start;
 use super::{Inbox, Runner};
 use crate::history::Memory;
-use crate::inputs::Inputs;
 use crate::link::{Counts, Failure};
 use crate::plan::{Plan, Task};
 use crate::process::Heard;
@@ -116,16 +115,17 @@ impl<'a> Engine<'a> {
             if self.workflow.steps[step].is_handler() && (waits.is_empty() || self.workflow.is_live()) {
                 self.sound_alarm(step);
             }
-            while self.is_ready(step) && self.pause_left(step).is_none() {
-                let shares = &self.plan.tasks[step].shares;
-                let permit = (!self.workflow.steps[step].is_live()).then(|| self.runner.pool.try_take(shares));
-                if matches!(permit, Some(None)) {
-                    waits.push(POOL_POLL);
-                    break;
+            if self.is_ready(step) && self.pause_left(step).is_zero() {
+                let takes_turns = !self.workflow.steps[step].is_live();
+                match takes_turns.then(|| self.runner.pool.try_take(&self.plan.tasks[step].shares)) {
+                    Some(None) => {
+                        waits.push(POOL_POLL);
+                        continue;
+                    }
+                    permit => self.begin(step, permit.flatten())?,
                 }
-                self.begin(step, permit.flatten())?;
             }
-            waits.extend(self.pause_left(step).filter(|_| self.is_ready(step)));
+            waits.extend(self.is_ready(step).then(|| self.pause_left(step)));
             waits.extend(self.tend(step)?);
         }
         Ok(waits.into_iter().min())
@@ -138,8 +138,8 @@ impl<'a> Engine<'a> {
             && self.workflow.steps[step].after.iter().all(has_succeeded)
     }
 
-    fn pause_left(&self, step: usize) -> Option<Duration> {
-        self.slots[step].not_before?.checked_duration_since(Instant::now())
+    fn pause_left(&self, step: usize) -> Duration {
+        self.slots[step].not_before.map_or(Duration::ZERO, |time| time.saturating_duration_since(Instant::now()))
     }
 
     fn sound_alarm(&mut self, handler: usize) {
@@ -216,8 +216,7 @@ impl<'a> Engine<'a> {
         self.runner.history.update(&self.run, step, &self.memories[step])
     }
 
-    /// Returns the run, and what its steps have read.
-    pub fn finish(mut self, outcome: Result<State>) -> (Run, Vec<Inputs>) {
+    pub fn finish(&mut self, outcome: Result<State>) {
         self.total();
         self.run.state = *outcome.as_ref().unwrap_or(&State::Failed);
         let of_step = self.run.steps.iter().filter(|step| step.state == State::Failed).find_map(|step| {
@@ -226,8 +225,5 @@ impl<'a> Engine<'a> {
         });
         self.run.error = outcome.err().map(Failure::from).or(of_step);
         self.runner.meters.with(&self.run.path, |meter| meter.pulses.clear());
-        let read = self.memories.into_iter().zip(&self.run.steps).filter(|(_, step)| step.kind != Kind::Move);
-        let read = read.flat_map(|(memory, _)| memory.attempts).collect();
-        (self.run, read)
     }
 }

@@ -5,6 +5,7 @@ mod engine;
 mod preview;
 mod request;
 mod resume;
+mod watched;
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -19,7 +20,7 @@ pub use self::request::Request;
 use self::resume::Start;
 use crate::file::Missed;
 use crate::history::History;
-use crate::inputs::{self, Files};
+use crate::inputs::Files;
 use crate::lock::Lock;
 use crate::meters::Meters;
 use crate::pool::Pool;
@@ -102,7 +103,7 @@ impl Runner {
         }
         self.history.close_if_abandoned(&key, &lock)?;
         let mut start = Start::new(workflow, request, &self.commands, Some(&self.history))?;
-        let watched = watched(workflow, &start.run);
+        let watched = watched::at_start(workflow, &start.run);
 
         // A scheduled time that an old run cannot stand for stays due.
         let stands_for_it = start.run.resumes.is_none() || (start.unread.is_none() && workflow.missed != Missed::All);
@@ -112,8 +113,10 @@ impl Runner {
 
         let mut engine = Engine::new(self, workflow, start, inbox, request.persists);
         let state = engine.drive();
-        let (mut run, read) = engine.finish(state);
-        let arrivals = if run.state == State::Succeeded { dealt_with(workflow, watched, &read) } else { Files::new() };
+        engine.finish(state);
+        let has_arrivals = engine.run.state == State::Succeeded && workflow.watch.is_some();
+        let arrivals = if has_arrivals { engine.dealt_with(watched) } else { Files::new() };
+        let mut run = engine.run;
         run.close(run.state, Utc::now());
         self.history.end(&run, workflow, &arrivals)?;
         self.meters.with(&key, |meter| *meter.runs.entry(run.state).or_default() += 1);
@@ -127,27 +130,4 @@ impl Runner {
         (self.log)(Entry { run: Some(run.number), counts: Some(run.counts), ..entry.of(&workflow.name) });
         Ok(run)
     }
-}
-
-/// The watched files that a run is for.
-fn watched(workflow: &Workflow, run: &Run) -> Files {
-    let pattern = if workflow.takes_file() { &run.file } else { &workflow.watch };
-    let pattern = pattern.as_ref().filter(|_| workflow.watch.is_some());
-    pattern.map(|pattern| inputs::matching(workflow.folder(), pattern)).unwrap_or_default()
-}
-
-/// A file that steps list counts in the version that they read, and any other as it was at the start.
-fn dealt_with(workflow: &Workflow, mut watched: Files, read: &[inputs::Inputs]) -> Files {
-    let folder = workflow.folder();
-    let now = workflow.watch.iter().filter(|_| !workflow.takes_file()).flat_map(|glob| inputs::matching(folder, glob));
-    let candidates: Vec<_> = watched.keys().cloned().chain(now.map(|(path, _)| path)).collect();
-    for pattern in read.iter().flat_map(|inputs| inputs.files.keys()) {
-        let listed = inputs::files_in(folder, pattern);
-        watched.retain(|path, _| !listed.contains_key(path));
-    }
-    let as_read = |path: std::path::PathBuf| {
-        read.iter().find_map(|inputs| inputs.stamp_of(&path)).map(|stamp| (path, stamp.clone()))
-    };
-    watched.extend(candidates.into_iter().filter_map(as_read));
-    watched
 }

@@ -7,7 +7,7 @@ use rowlift_core::{Error, Result, names};
 
 use crate::link::Counts;
 use crate::schedule::Time;
-use crate::secrets::is_secret;
+use crate::secrets::{is_secret, masked};
 use crate::template::Values;
 use crate::{Run, State, StepRun, Trigger, Workflow};
 
@@ -35,31 +35,35 @@ impl Request {
         }
         let is_done = |step: &StepRun| step.state == State::Succeeded && step.name != crate::file::ON_FAILURE;
         let has_left_nothing = latest.state == State::Failed && !latest.steps.iter().any(is_done);
-        if self.trigger == Trigger::Manual && self.differs_from(workflow, latest) && !has_left_nothing {
+        let is_manual = self.trigger == Trigger::Manual;
+        if is_manual && self.differs_from(workflow, latest) && !has_left_nothing {
             return Err(Error::new(format!("run {} is unfinished, and has other values", latest.number))
                 .fix("finish it by running without them, or give it up with --fresh"));
         }
         let is_withdrawn = latest.file.as_ref().is_some_and(|file| !workflow.folder().join(file).exists());
-        let is_replaced = self.trigger == Trigger::Manual && self.differs_from(workflow, latest);
+        // A schedule must not be stuck with a value that somebody mistyped.
+        let is_replaced = if is_manual { self.differs_from(workflow, latest) } else { !latest.params.is_empty() };
         Ok(!(has_left_nothing && (is_withdrawn || is_replaced)))
     }
 
     fn differs_from(&self, workflow: &Workflow, run: &Run) -> bool {
-        let before = |name: &String| run.params.get(name).or(workflow.params.get(name).and_then(Option::as_ref));
-        self.plain_params().iter().any(|(name, value)| before(name) != Some(value))
+        let before = |name: &String| {
+            run.params.get(name).cloned().or_else(|| Some(masked(name, workflow.params.get(name)?.as_ref()?)))
+        };
+        self.masked_params().into_iter().any(|(name, value)| before(&name) != Some(value))
             || self.file.as_ref().is_some_and(|file| run.file.as_ref() != Some(file))
             || self.time.is_some_and(|time| time != run.time)
     }
 
-    fn plain_params(&self) -> BTreeMap<String, String> {
-        self.params.clone().into_iter().filter(|(name, value)| !is_secret(name, value)).collect()
+    fn masked_params(&self) -> BTreeMap<String, String> {
+        self.params.iter().map(|(name, value)| (name.clone(), masked(name, value))).collect()
     }
 
     pub(super) fn run(&self, workflow: &Workflow, earlier: Option<&Run>) -> Run {
         let started = Utc::now().trunc_subsecs(3);
         let time = self.time.unwrap_or(started).trunc_subsecs(0);
         let own = || {
-            (format!("{}-{:08x}", time.format(STAMP), fastrand::u32(..)), time, self.plain_params(), self.file.clone())
+            (format!("{}-{:08x}", time.format(STAMP), fastrand::u32(..)), time, self.masked_params(), self.file.clone())
         };
         let (id, time, params, file) =
             earlier.map_or_else(own, |run| (run.id.clone(), run.time, run.params.clone(), run.file.clone()));
@@ -97,6 +101,10 @@ impl Request {
         }
         let mut values = BTreeMap::new();
         for (name, default) in &workflow.params {
+            if !self.params.contains_key(name) && run.params.get(name).is_some_and(|value| is_secret(name, value)) {
+                return Err(Error::new(format!("the unfinished run had a secret in {name}, which is not stored"))
+                    .fix(format!("run it with --param {name}=VALUE again, or give it up with --fresh")));
+            }
             let value = self.params.get(name).or(run.params.get(name)).or(default.as_ref()).ok_or_else(|| {
                 Error::new(format!("the parameter {name} has no value"))
                     .fix(format!("add --param {name}=VALUE, or give it a default"))

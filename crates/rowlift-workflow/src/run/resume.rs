@@ -28,11 +28,15 @@ impl Start {
         history: Option<&History>,
     ) -> Result<Start> {
         let key = workflow.key();
-        let earlier = match history.map(|history| history.latest(&key)).transpose()?.flatten() {
-            Some(latest) if request.continues(workflow, &latest)? => Some(latest),
+        let latest = history.map(|history| history.latest(&key)).transpose()?.flatten();
+        let earlier = match &latest {
+            Some(latest) if request.continues(workflow, latest)? => Some(latest),
             _ => None,
         };
-        let run = request.run(workflow, earlier.as_ref());
+        let mut run = request.run(workflow, earlier);
+        // Starting over is for the same file, unless another is named.
+        let given_up = latest.as_ref().filter(|latest| request.fresh && latest.state != State::Succeeded);
+        run.file = run.file.or(given_up.and_then(|latest| latest.file.clone()));
         let plan = Plan::new(workflow, request.values(workflow, &run)?, commands)?;
         let memories = vec![Memory::default(); run.steps.len()];
         let mut start = Start { run, plan, memories, notes: Vec::new(), unread: None };

@@ -13,7 +13,7 @@ use crate::history::Glance;
 use crate::link::{Failure, Pulse};
 use crate::meters::{SAMPLE_SECONDS, Sample};
 use crate::schedule::Time;
-use crate::secrets::is_secret;
+use crate::secrets::masked;
 use crate::{Kind, Run, State, Workflow};
 
 const RECENT_RUNS: u32 = 20;
@@ -56,7 +56,7 @@ pub struct Detail {
     #[serde(flatten)]
     summary: Summary,
     now: Time,
-    /// Each with its default, unless that is a secret.
+    /// Each with its default.
     params: BTreeMap<String, Option<String>>,
     steps: Vec<StepView>,
 }
@@ -132,7 +132,7 @@ impl Server {
         let (mut params, mut steps) = (BTreeMap::new(), Vec::new());
         if let Some(workflow) = &summary.workflow {
             for (name, default) in &workflow.params {
-                params.insert(name.clone(), default.clone().filter(|value| !is_secret(name, value)));
+                params.insert(name.clone(), default.as_ref().map(|value| masked(name, value)));
             }
             steps.extend(workflow.steps.iter().map(|step| StepView {
                 name: step.name.clone(),

@@ -100,6 +100,21 @@ fn a_run_for_a_whole_glob_takes_what_has_arrived() {
 }
 
 #[test]
+fn what_a_run_writes_among_the_watched_files_starts_no_run() {
+    let desk = Desk::new();
+    desk.put(
+        "w.yaml",
+        "watch: '*.csv'\nsettle: 0s\nsteps: {a: {copy: {source: '${run.file}', target: all.csv, mode: append}}}",
+    );
+    let served = Served::start(desk.put("a.csv", "id\n1\n"), &[]);
+    served.wait_for("w", "succeeded");
+    desk.put("b.csv", "id\n2\n");
+    eventually("the second file", || desk.text("all.csv").contains('2'));
+    served.stop();
+    assert_eq!(desk.text("all.csv"), "id\n1\n2\n");
+}
+
+#[test]
 fn files_are_reloaded_and_a_broken_edit_keeps_the_old_version() {
     let desk = Desk::new();
     let served = Served::start(&desk, &[]);

@@ -1,6 +1,7 @@
 //! `rowlift run`: order, retries, going on after a failure, and loads that happen once.
 
-use rowlift_testkit::{Database, Engine};
+use rowlift_testkit::snowflake::Snowflake;
+use rowlift_testkit::{Database, Engine, odbc};
 use serde_json::{Value, json};
 
 use crate::harness::{Desk, Ran};
@@ -247,4 +248,58 @@ fn the_history_keeps_the_latest_runs() {
     desk.shell(&format!("{RUN} && {RUN} && {RUN} && {RUN}")).succeeds();
     assert_eq!(history(&desk).iter().map(|run| run["number"].clone()).collect::<Vec<_>>(), [4, 3]);
     assert!(desk.shell("rowlift status").succeeds().starts_with("w: run 4 succeeded\n"));
+}
+
+#[test]
+fn a_night_without_news_rotates_too() {
+    let desk = with_workflow(NIGHTLY);
+    desk.put("today.csv", NIGHTS[0]).shell(RUN).succeeds();
+    desk.put("today.csv", NIGHTS[0]).shell(RUN).succeeds();
+    assert_eq!((desk.look(&["sales.db#orders"]).len(), desk.path("today.csv").exists()), (3, false));
+}
+
+#[test]
+fn a_file_that_the_run_changes_itself_moves_with_force() {
+    let text = "steps:\n  a: {copy: {source: a.csv, target: b.csv, mode: replace}}\n  b: {after: a, shell: echo 2 >> a.csv}\n  \
+        c: {after: b, retries: 40, backoff: 0s, move: {from: a.csv, to: old/}}\n";
+    let desk = with_workflow(text);
+    desk.put("a.csv", "id\n1\n").shell(RUN).fails_with(&["a.csv has changed", "force: true"]);
+    assert_eq!(history(&desk)[0]["steps"][2]["attempts"], 41);
+    desk.put("w.yaml", text.replace("old/", "old/, force: true")).shell(RUN).succeeds();
+    assert_eq!(desk.text("old/a.csv"), "id\n1\n2\n");
+}
+
+#[test]
+fn a_secret_parameter_must_be_given_again_and_never_falls_back_to_its_default() {
+    let desk = with_workflow(
+        "params: {TOKEN: usual}\nsteps:\n  a: {shell: 'true'}\n  b: {after: a, shell: test -e open && echo $TOKEN > got}\n",
+    );
+    desk.shell(&format!("{RUN} -p TOKEN=special")).fails_with(&["b:"]);
+    desk.put("open", "").shell(RUN).fails_with(&["--param TOKEN=VALUE again"]);
+    desk.shell(&format!("{RUN} -p TOKEN=special")).succeeds();
+    assert_eq!(desk.text("got"), "special\n");
+}
+
+#[test]
+fn a_user_who_may_create_no_table_is_told_how_to_do_without_the_mark() {
+    let database = Database::new(Engine::Postgres);
+    database.execute("create table t (id int); create role only_inserts login password 'p'; grant insert, select on t to only_inserts");
+    let copy = format!("copy: {{source: a.csv, target: '{}#t', mode: append}}", database.url_as("only_inserts", "p"));
+    let desk = with_workflow(&format!("steps: {{a: {{{copy}}}}}"));
+    desk.put("a.csv", "id\n1\n").shell(RUN).fails_with(&["_rowlift_progress", "exactly_once: false"]);
+    desk.put("w.yaml", format!("steps: {{a: {{exactly_once: false, {copy}}}}}")).shell(RUN).succeeds();
+    assert_eq!(database.lines("select * from t"), ["1"]);
+}
+
+#[test]
+fn an_append_through_snowflakes_driver_or_odbc_is_applied_once() {
+    odbc::install().unwrap();
+    let (snow, postgres) = (Snowflake::database(), Database::new(Engine::Postgres));
+    for target in [snow.table("t"), format!("{}#t", odbc::url(&postgres))] {
+        let desk =
+            with_workflow(&format!("steps: {{a: {{copy: {{source: a.csv, target: '{target}', mode: append}}}}}}"));
+        dies_at(desk.put("a.csv", "id\n1\n"), "step-after-commit");
+        desk.shell(RUN).succeeds();
+        assert_eq!(desk.look(&[&target])[1..], ["1"]);
+    }
 }
