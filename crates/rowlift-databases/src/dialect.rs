@@ -151,11 +151,6 @@ pub trait Dialect: Send + Sync {
         self.literal(text)
     }
 
-    /// How a statement refers to its parameter with this number, which counts from 1.
-    fn placeholder(&self, _number: usize) -> String {
-        "?".into()
-    }
-
     /// A query that answers in the shape that the [`Question`] states. `tables` is a list of literals.
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String;
 

@@ -90,7 +90,7 @@ impl ProgressTable {
             position.items.len() + 1,
             Places::default(),
         );
-        let marks: Vec<String> = (1..=4).map(|number| dialect.placeholder(number)).collect();
+        let marks: Vec<String> = (1..=4).map(|number| session.placeholder(number)).collect();
         let insert = format!("INSERT INTO {} VALUES ({})", dialect.table(&self.0), marks.join(", "));
         let inserted = session.execute_each(&insert, &table.columns, &batch);
         inserted

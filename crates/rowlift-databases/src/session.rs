@@ -106,6 +106,11 @@ pub trait Session: Send {
     /// Ends the bulk statement, and returns how many rows it wrote.
     fn flush(&mut self) -> Result<u64>;
 
+    /// How a statement refers to its parameter with this number, which counts from 1.
+    fn placeholder(&self, _number: usize) -> String {
+        "?".into()
+    }
+
     /// Runs a statement once for each row, whose cells are its parameters, and returns how many rows that changed. A
     /// row that the database refuses gives [`ErrorKind::Refused`] with its position in the batch.
     fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64>;

@@ -27,10 +27,6 @@ impl Dialect for Postgres {
         Lexicon { dollar_strings: true, ..Lexicon::default() }
     }
 
-    fn placeholder(&self, number: usize) -> String {
-        format!("${number}")
-    }
-
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {
         let in_schema =
             format!("c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {})", self.literal(schema));

@@ -130,6 +130,10 @@ impl Session for PostgresSession {
         })
     }
 
+    fn placeholder(&self, number: usize) -> String {
+        format!("${number}")
+    }
+
     fn execute_each(&mut self, sql: &str, columns: &[Column], batch: &Batch) -> Result<u64> {
         parameters::execute_each(&self.link, sql, columns, batch)
     }

@@ -38,7 +38,7 @@ impl UserStatement {
             match piece {
                 Piece::Field(path) => {
                     fields.push(path.to_string());
-                    sql += &dialect.placeholder(fields.len());
+                    sql += &session.placeholder(fields.len());
                 }
                 _ => sql += text,
             }

@@ -63,6 +63,20 @@ fn missed_runs_follow_their_rule() {
 }
 
 #[test]
+fn under_the_rule_all_no_time_is_lost_while_runs_fail() {
+    let desk = Desk::new();
+    desk.put("w.yaml", "schedule: '* * * * * *'\nmissed: all\nsteps:\n  a:\n    shell: test -e open && date -d ${run.time} +%s >> times\n");
+    let served = Served::start(&desk, &[]);
+    eventually("failures", || served.runs("w").iter().filter(|run| run["state"] == "failed").count() >= 3);
+    desk.put("open", "");
+    eventually("five times", || lines(&desk, "times").len() >= 5);
+    let runs = served.runs("w");
+    served.stop();
+    assert_eq!(runs.iter().find(|run| run["state"] == "succeeded").unwrap()["time"], runs[0]["time"]);
+    assert!(lines(&desk, "times").iter().map(|time| time.parse::<u64>().unwrap()).is_sorted_by(|a, b| a + 1 == *b));
+}
+
+#[test]
 fn each_file_that_arrives_is_loaded_once_and_a_bad_one_holds_the_queue_until_it_is_mended() {
     let desk = Desk::new();
     desk.put("w.yaml", "watch: inbox/*.csv\nsettle: 200ms\nsteps:\n  a:\n    copy: {source: '${run.file}', target: 'a.db#t', mode: append}\n");

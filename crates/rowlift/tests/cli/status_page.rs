@@ -2,8 +2,8 @@
 
 use rowlift_testkit::browser::Browser;
 
-use crate::harness::Desk;
-use crate::served::Served;
+use crate::harness::{Desk, numbered_rows};
+use crate::served::{Served, eventually};
 
 const MARKUP: &str = "<b id=made>bold</b><img src=x onerror=alert(1)>";
 const TOKEN: &str = "0123456789abcdef";
@@ -27,7 +27,7 @@ fn the_page_shows_runs_as_they_go_and_its_buttons_work() {
     browser.click("[data-action=run]");
     browser.wait_for("tbody", "Failed");
     browser.type_into("#search", "fail");
-    crate::served::eventually("the filter", || !browser.text("tbody").contains("broken"));
+    eventually("the filter", || !browser.text("tbody").contains("broken"));
 
     browser.click("tbody a");
     browser.wait_for("h1", "w <i>#%");
@@ -84,4 +84,19 @@ fn another_page_cannot_start_a_run_and_a_token_is_asked_for() {
     browser.wait_for("h1", "needs its token");
     browser.type_into("#token", &format!("{TOKEN}\n"));
     browser.wait_for("#row-w", "Idle");
+}
+
+#[test]
+fn a_live_flow_has_plots_of_its_throughput_and_lag() {
+    let (desk, browser) = (Desk::new(), Browser::start());
+    desk.put("w.yaml", "steps: {a: {copy: {source: 'in/*.csv', target: 'a.db#t', follow: true, every: 1s}}}");
+    let served = Served::start(desk.put("in/a.csv", numbered_rows(0..500)), &[]);
+    browser.open(&served.url);
+    browser.wait_for("#row-w", "500 rows in this run");
+    browser.click("#row-w a");
+    let tooltips =
+        "[...document.querySelectorAll('[aria-label=Throughput] title')].map(each => each.textContent).join()";
+    eventually("the plot", || browser.evaluate(tooltips).as_str().unwrap().ends_with(": 100 rows/s"));
+    assert_eq!(browser.evaluate("document.querySelectorAll('[aria-label=Lag] polyline').length"), 1);
+    assert_eq!(browser.console(), [""; 0]);
 }

@@ -44,8 +44,9 @@ fn the_nightly_example_loads_each_row_once_over_three_nights(engine: Engine) {
     night(0).succeeds();
     assert_eq!((desk.text("prior.csv"), desk.path("today.csv").exists()), (NIGHTS[0].into(), false));
 
+    database.execute("create table held (id integer, customer varchar(9), total decimal(9,2))");
     database.execute(
-        "create table held as select * from orders; drop table orders; create table orders (id integer primary key)",
+        "insert into held select * from orders; drop table orders; create table orders (id integer primary key)",
     );
     night(1).fails_with(&["load", "customer"]);
     assert_eq!([desk.text("prior.csv"), desk.text("today.csv")], NIGHTS[..2]);
