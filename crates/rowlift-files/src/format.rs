@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use rowlift_core::{Error, Result};
+use rowlift_core::{Delivery, Error, Result};
 
 use crate::compression::Compression;
 
@@ -36,6 +36,15 @@ const EXTENSIONS: [(Format, &[&str]); 9] = [
 impl Format {
     pub fn name(self) -> &'static str {
         EXTENSIONS.iter().find(|(format, _)| *format == self).map_or("", |(_, names)| names[0])
+    }
+
+    pub fn delivery(self) -> Delivery {
+        match self {
+            Format::Csv | Format::Tsv | Format::Table => Delivery::Text,
+            Format::Json | Format::JsonLines | Format::Yaml => Delivery::Json,
+            Format::Parquet | Format::Arrow => Delivery::Nested,
+            Format::Xlsx => Delivery::Typed,
+        }
     }
 
     pub fn is_delimited(self) -> bool {

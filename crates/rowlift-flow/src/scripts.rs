@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use rowlift_core::{ReadOptions, Result, Source};
+use rowlift_core::{Delivery, ReadOptions, Result, Source};
 use rowlift_databases::{Connection, Saved};
 use rowlift_files::{FileKind, Format};
 use rowlift_transform::exec::{self, PlugIn};
@@ -27,6 +27,20 @@ impl Scripts {
         jq.chain(self.plug_in.iter().map(|plug_in| format!("exec {}", plug_in.command)))
     }
 
+    /// The form in which the first of them takes its rows.
+    pub(crate) fn delivery(&self, flow: &Flow) -> Option<Delivery> {
+        match (&self.jq, self.needs_types()) {
+            _ if self.is_empty() => None,
+            (None, true) => Some(Delivery::Nested),
+            (_, false) if is_for_text_file(flow) => Some(Delivery::Json),
+            _ => Some(Delivery::Typed),
+        }
+    }
+
+    fn needs_types(&self) -> bool {
+        self.plug_in.as_ref().is_some_and(|plug_in| plug_in.format == exec::Format::Arrow)
+    }
+
     /// A plug-in has run to its end when this returns.
     pub(crate) fn apply(
         &self,
@@ -34,10 +48,9 @@ impl Scripts {
         flow: &Flow,
         read: &ReadOptions,
     ) -> Result<Box<dyn Source>> {
-        let needs_types = self.plug_in.as_ref().is_some_and(|plug_in| plug_in.format == exec::Format::Arrow);
         let setting = |source: &dyn Source, limit| Setting {
             read: ReadOptions { limit, ..read.clone() },
-            is_for_text_file: is_for_text_file(flow) && !needs_types,
+            is_for_text_file: is_for_text_file(flow) && !self.needs_types(),
             stated: flow.reading.stated_columns(&source.table()),
         };
         if let Some(program) = &self.jq {

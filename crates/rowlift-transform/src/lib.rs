@@ -10,4 +10,5 @@ mod sql;
 
 pub use fields::{Field, with_fields};
 pub use shape::Shape;
+pub use sql::live::{Kept, Recipe, Settings};
 pub use sql::{Input, Sql, SqlOptions, calls_model};

@@ -20,9 +20,32 @@ pub enum Output {
 }
 
 impl Output {
-    fn passed(self) -> Option<usize> {
+    pub fn passed(self) -> Option<usize> {
         if let Output::Passed(position) = self { Some(position) } else { None }
     }
+}
+
+/// Where a column of the source first is in the result.
+fn passed_as(outputs: &[(Output, String)], position: usize) -> Option<usize> {
+    outputs.iter().position(|(output, _)| output.passed() == Some(position))
+}
+
+/// Keys and indexes stay where all their columns do.
+pub fn result_of(own: Table, outputs: &[(Output, String)], program: Option<&Program>) -> Table {
+    let renamed = |name: &String| Some(outputs[passed_as(outputs, own.position(name)?)?].1.clone());
+    let all = |names: &[String]| names.iter().map(renamed).collect::<Option<Vec<_>>>();
+    let column = |(output, name): &(Output, String)| match *output {
+        Output::Passed(position) => Column { name: name.clone(), ..own.columns[position].clone() },
+        Output::Computed(index) => Column::new(name, program.map_or(Type::Text, |program| program.type_of(index))),
+    };
+    let mut table = Table { columns: outputs.iter().map(column).collect(), ..own.clone() };
+    table.primary_key = all(&own.primary_key).unwrap_or_default();
+    table.indexes.retain_mut(|index| {
+        index.columns.iter_mut().all(|(name, _)| renamed(name).map(|new| *name = new).is_some())
+    });
+    // A filter may have turned a row's parent away.
+    table.foreign_keys.retain_mut(|key| program.is_none() && all(&key.columns).map(|new| key.columns = new).is_some());
+    table
 }
 
 pub struct RowWise {
@@ -74,33 +97,10 @@ impl RowWise {
         Ok(())
     }
 
-    /// Where a column of the source first is in the result.
-    fn passed_as(&self, position: usize) -> Option<usize> {
-        self.outputs.iter().position(|(output, _)| output.passed() == Some(position))
-    }
-
-    /// Keys and indexes stay where all their columns do.
     fn result_of(&self, own: Table) -> Table {
-        let renamed = |name: &String| Some(self.outputs[self.passed_as(own.position(name)?)?].1.clone());
-        let all = |names: &[String]| names.iter().map(renamed).collect::<Option<Vec<_>>>();
-        let column = |(output, name): &(Output, String)| match (*output, &self.program) {
-            (Output::Passed(position), _) => Column { name: name.clone(), ..own.columns[position].clone() },
-            (Output::Computed(index), program) => {
-                Column::new(name, program.as_ref().map_or(Type::Text, |program| program.type_of(index)))
-            }
-        };
-        let mut table = Table { columns: self.outputs.iter().map(column).collect(), ..own.clone() };
-        table.primary_key = all(&own.primary_key).unwrap_or_default();
-        table.indexes.retain_mut(|index| {
-            index.columns.iter_mut().all(|(name, _)| renamed(name).map(|new| *name = new).is_some())
-        });
-        // A filter may have turned a row's parent away.
-        table
-            .foreign_keys
-            .retain_mut(|key| self.sql.is_none() && all(&key.columns).map(|new| key.columns = new).is_some());
-        table.unnamed &=
-            self.shape.rename.is_empty() && self.outputs.iter().all(|(_, name)| own.position(name).is_some());
-        table
+        let keeps_names = self.outputs.iter().all(|(_, name)| own.position(name).is_some());
+        let table = result_of(own, &self.outputs, self.program.as_ref());
+        Table { unnamed: table.unnamed && keeps_names && self.shape.rename.is_empty(), ..table }
     }
 
     fn transform(&self, mut batch: Batch) -> Result<Batch> {
@@ -109,7 +109,7 @@ impl RowWise {
         // A fault in a column that is only passed on goes with its row, and any other takes the row out here.
         let carried = |misfit: &Misfit| match &misfit.cell {
             Some((position, _)) if program.is_some_and(|program| program.reads(*position)) => None,
-            Some((position, value)) => Some(self.passed_as(*position).map(|output| Some((output, value.clone())))),
+            Some((position, value)) => Some(passed_as(&self.outputs, *position).map(|output| Some((output, value.clone())))),
             None => program.is_none().then_some(Some(None)),
         };
         let mut stopped: Vec<&Misfit> = batch.misfits.iter().filter(|misfit| carried(misfit).is_none()).collect();

@@ -41,7 +41,7 @@ pub fn parse(text: &str, options: Options) -> Result<Option<Connection>> {
 
 fn blank(scheme: &str, mut options: Options) -> Result<Connection> {
     let known = CONNECTORS.iter().find(|(schemes, ..)| schemes.contains(&&*scheme.to_lowercase()));
-    let (_, connector, capture) = known.ok_or_else(|| {
+    let (schemes, connector, capture) = known.ok_or_else(|| {
         let scheme: String = scheme.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '+').collect();
         let known: Vec<_> = CONNECTORS.iter().map(|(schemes, ..)| schemes[0]).collect();
         Error::new(format!("{scheme}:// is not supported")).fix(format!("the databases are {}", known.join(", ")))
@@ -55,6 +55,7 @@ fn blank(scheme: &str, mut options: Options) -> Result<Connection> {
     Ok(Connection {
         connector: *connector,
         capture: *capture,
+        engine: schemes[0],
         address: String::new(),
         name: None,
         is_embedded: false,

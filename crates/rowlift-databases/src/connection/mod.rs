@@ -27,6 +27,8 @@ use crate::session::{CONNECT_FIX, Connector, Purpose, Session};
 pub struct Connection {
     connector: Connector,
     pub(crate) capture: Option<&'static dyn Capture>,
+    /// As its sinks and its columns' declarations name it.
+    pub engine: &'static str,
     /// Without the user and password.
     pub address: String,
     name: Option<String>,

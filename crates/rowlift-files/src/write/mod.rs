@@ -243,12 +243,7 @@ impl Rewritable for FileSink {
 
 impl Sink for FileSink {
     fn traits(&self) -> SinkTraits {
-        let delivery = match self.kind.format {
-            Format::Csv | Format::Tsv | Format::Table => Delivery::Text,
-            Format::Json | Format::JsonLines | Format::Yaml => Delivery::Json,
-            Format::Parquet | Format::Arrow => Delivery::Nested,
-            Format::Xlsx => Delivery::Typed,
-        };
+        let delivery = self.kind.format.delivery();
         SinkTraits {
             delivery,
             keeps_order: true,

@@ -70,7 +70,7 @@ impl Sql {
         )
     }
 
-    fn first_use(&self, name: &str) -> Option<Location> {
+    pub(super) fn first_use(&self, name: &str) -> Option<Location> {
         let is_it = |token: &Token| matches!(token, Token::Word(word) if word.value.eq_ignore_ascii_case(name));
         self.tokens.iter().find(|token| is_it(&token.token)).map(|token| token.span.start)
     }

@@ -8,6 +8,7 @@ mod errors;
 mod exact;
 mod familiar;
 mod lateral;
+pub mod live;
 mod memory;
 mod plan;
 mod program;

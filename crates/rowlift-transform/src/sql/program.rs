@@ -48,13 +48,19 @@ fn planned(sql: &Sql, source: &mut dyn Source, thorough: bool) -> Result<(View, 
 
 impl Program {
     pub(super) fn suits(sql: &Sql, source: &mut dyn Source) -> Result<bool> {
+        Ok(Program::can_run(&planned(sql, source, false)?.1))
+    }
+
+    pub(super) fn can_run(Planned { plan, .. }: &Planned) -> bool {
         use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan};
-        let (_, Planned { plan, .. }) = planned(sql, source, false)?;
-        Ok(!has_node(&plan, |node| !matches!(node, Projection(_) | Filter(_) | SubqueryAlias(_) | TableScan(_))))
+        !has_node(plan, |node| !matches!(node, Projection(_) | Filter(_) | SubqueryAlias(_) | TableScan(_)))
     }
 
     pub fn compile(sql: &Sql, source: &mut dyn Source, thorough: bool) -> Result<Program> {
-        let (view, Planned { state, plan, tables, results }) = planned(sql, source, thorough)?;
+        planned(sql, source, thorough).and_then(|(view, planned)| Program::of(sql, view, planned))
+    }
+
+    pub(super) fn of(sql: &Sql, view: View, Planned { state, plan, tables, results }: Planned) -> Result<Program> {
         let (mut outputs, mut computed, mut types) = (Vec::new(), Vec::new(), Vec::new());
         for (result, column) in results.into_iter().zip(plan.schema().columns()) {
             outputs.push((

@@ -76,6 +76,12 @@ impl Sql {
         &self.text
     }
 
+    /// One that also mentions all that some others do.
+    pub(super) fn with_words_of(&self, others: &[&Sql]) -> Sql {
+        let tokens = self.tokens.iter().chain(others.iter().flat_map(|other| &other.tokens));
+        Sql { tokens: tokens.cloned().collect(), ..self.clone() }
+    }
+
     /// Whether the SQL has this name anywhere. A column that it lacks can be reached only by `*`.
     pub(super) fn mentions(&self, name: &str) -> bool {
         self.tokens

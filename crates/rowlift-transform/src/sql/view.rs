@@ -75,7 +75,11 @@ impl View {
             table.columns[position] = Column::new(name, Type::Decimal { precision: room, scale });
         }
         sampled.retain(|_| !thorough);
+        Ok(View::new(table, wishes.columns, sampled, sql))
+    }
 
+    /// For a table whose types are settled.
+    pub fn new(table: Table, wishes: Vec<Option<Column>>, sampled: Vec<usize>, sql: &Sql) -> View {
         let field = |(column, name): (&Column, String)| {
             let data_type = match column.ty {
                 Type::Decimal { precision: precision @ 39..=MOST_DIGITS, scale } => {
@@ -88,7 +92,7 @@ impl View {
             Field::new(name, data_type, true)
         };
         let fields: Vec<Field> = table.columns.iter().zip(folded(&table.column_names())).map(field).collect();
-        Ok(View { schema: Arc::new(Schema::new(fields)), table, wishes: wishes.columns, sampled })
+        View { schema: Arc::new(Schema::new(fields)), table, wishes, sampled }
     }
 
     /// Some columns of a batch, whose types are those of `settled`. What does not fit is added to its misfits.

@@ -1,0 +1,8 @@
+//! One operator for each kind of node in a plan.
+
+pub mod aggregate;
+pub mod join;
+pub mod reach;
+pub mod stateless;
+pub mod top;
+pub mod window;
