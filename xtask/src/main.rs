@@ -37,6 +37,8 @@ enum Chore {
     BenchFilter(bench::filter::Options),
     /// Time SQL flows, an upsert and the pipe tools beside their peers
     BenchFlows(bench::flows::Options),
+    /// Time a sum over a join that is kept live from PostgreSQL
+    BenchLiveSql(bench::live_sql::Options),
     /// Time a diff of two CSV files beside DuckDB and Polars
     BenchDiff(bench::diff::Options),
     /// Time catching up with PostgreSQL beside apitap, and measure the lag
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Chore::BenchLoads(options) => bench::loads::run(&options),
         Chore::BenchFilter(options) => bench::filter::run(&options),
         Chore::BenchFlows(options) => bench::flows::run(&options),
+        Chore::BenchLiveSql(options) => bench::live_sql::run(&options),
         Chore::BenchDiff(options) => bench::diff::run(&options),
         Chore::BenchLive(options) => bench::live::run(&options),
         Chore::BenchText(options) => bench::text::run(&options),

@@ -30,6 +30,7 @@ pub use diff::{Diff, DiffSummary, diff};
 pub use endpoint::Endpoint;
 pub use follow::Follow;
 pub use inspect::{Inspection, inspect};
+pub use kept::keep;
 pub use keys::KeyFlags;
 pub use report::{Live, Progress, Summary, TableSummary};
 pub use rowlift_delta::{Change, Sample, SampleRow};

@@ -24,6 +24,22 @@ pub struct Transformation {
     pub fields: Vec<Field>,
 }
 
+impl Flow {
+    pub(crate) fn sql_options(&self) -> SqlOptions {
+        let reading = self.reading.clone();
+        // What the engine counts is about half of what it takes, and the target needs its share.
+        let (jobs, memory, set_aside) = (self.jobs, self.memory / 3, self.rejects.is_some());
+        SqlOptions {
+            jobs,
+            memory,
+            set_aside,
+            is_partial: self.tracking.cursor.is_some()
+                || (self.tracking.skips_loaded && self.tracking.follow.is_some()),
+            stated: Arc::new(move |table| reading.stated_columns(table)),
+        }
+    }
+}
+
 impl Transformation {
     /// Whether the result may have fewer rows than the source, so that a limit on it is none on the source.
     pub(crate) fn may_filter(&self) -> bool {
@@ -84,20 +100,29 @@ impl Transformation {
 
     pub(crate) fn apply(&self, sources: &mut Sources, flow: &Flow, read: &ReadOptions) -> Result<()> {
         self.check_inputs(sources.many)?;
-        let reading = flow.reading.clone();
-        // What the engine counts is about half of what it takes, and the target needs its share.
-        let (jobs, memory, set_aside) = (flow.jobs, flow.memory / 3, flow.rejects.is_some());
-        let options = SqlOptions {
-            jobs,
-            memory,
-            set_aside,
-            is_partial: flow.tracking.cursor.is_some()
-                || (flow.tracking.skips_loaded && flow.tracking.follow.is_some()),
-            stated: Arc::new(move |table| reading.stated_columns(table)),
-        };
+        let options = flow.sql_options();
         let transform = |source| self.scripts.apply(self.apply_to(source, &options, &flow.reading, read)?, flow, read);
         sources.all = std::mem::take(&mut sources.all).into_iter().map(transform).collect::<Result<_>>()?;
         Ok(())
+    }
+
+    /// Refuses SQL whose values change while the rows do not.
+    pub(crate) fn check_steady(&self, columns: &[String]) -> Result<()> {
+        let options = SqlOptions::plain(1, 0);
+        let first = self.sql.as_ref().map(|text| Sql::new(text, &options)).transpose()?;
+        first.iter().chain(&self.shorthands(columns, &options)?.0).try_for_each(Sql::check_steady)
+    }
+
+    /// The steps after `--sql`, for rows with these columns.
+    pub(crate) fn shorthands(&self, columns: &[String], options: &SqlOptions) -> Result<(Option<Sql>, Shape)> {
+        // A later step sees the types that the first has made.
+        let later = SqlOptions { stated: Arc::new(|table| vec![None; table.columns.len()]), ..options.clone() };
+        let options = if self.sql.is_some() { &later } else { options };
+        let names = self.chosen_names(columns);
+        let list = names.is_none().then(|| self.select.join(", "));
+        let sql = Sql::of_shorthands(list.as_deref(), self.condition.as_deref(), options)?;
+        let select = names.unwrap_or_default();
+        Ok((sql, Shape { select, drop: self.drop.clone(), rename: self.rename.clone() }))
     }
 
     fn apply_to(
@@ -114,16 +139,11 @@ impl Transformation {
             };
             source = sql.over(source, self.with.iter().map(open).collect::<Result<_>>()?)?;
         }
-        // A later step sees the types that the first has made.
-        let later = SqlOptions { stated: Arc::new(|table| vec![None; table.columns.len()]), ..options.clone() };
-        let options = if self.sql.is_some() { &later } else { options };
-        let names = self.chosen_names(&source.table().column_names());
-        let list = names.is_none().then(|| self.select.join(", "));
-        if let Some(sql) = Sql::of_shorthands(list.as_deref(), self.condition.as_deref(), options)? {
+        let (sql, shape) = self.shorthands(&source.table().column_names(), options)?;
+        if let Some(sql) = sql {
             source = sql.over(source, Vec::new())?;
         }
-        let select = names.unwrap_or_default();
-        source = Shape { select, drop: self.drop.clone(), rename: self.rename.clone() }.over(source)?;
+        source = shape.over(source)?;
         Ok(if self.fields.is_empty() { source } else { with_fields(source, self.fields.clone()) })
     }
 }

@@ -40,9 +40,9 @@ pub fn result_of(own: Table, outputs: &[(Output, String)], program: Option<&Prog
     };
     let mut table = Table { columns: outputs.iter().map(column).collect(), ..own.clone() };
     table.primary_key = all(&own.primary_key).unwrap_or_default();
-    table.indexes.retain_mut(|index| {
-        index.columns.iter_mut().all(|(name, _)| renamed(name).map(|new| *name = new).is_some())
-    });
+    table
+        .indexes
+        .retain_mut(|index| index.columns.iter_mut().all(|(name, _)| renamed(name).map(|new| *name = new).is_some()));
     // A filter may have turned a row's parent away.
     table.foreign_keys.retain_mut(|key| program.is_none() && all(&key.columns).map(|new| key.columns = new).is_some());
     table
@@ -109,7 +109,9 @@ impl RowWise {
         // A fault in a column that is only passed on goes with its row, and any other takes the row out here.
         let carried = |misfit: &Misfit| match &misfit.cell {
             Some((position, _)) if program.is_some_and(|program| program.reads(*position)) => None,
-            Some((position, value)) => Some(passed_as(&self.outputs, *position).map(|output| Some((output, value.clone())))),
+            Some((position, value)) => {
+                Some(passed_as(&self.outputs, *position).map(|output| Some((output, value.clone()))))
+            }
             None => program.is_none().then_some(Some(None)),
         };
         let mut stopped: Vec<&Misfit> = batch.misfits.iter().filter(|misfit| carried(misfit).is_none()).collect();

@@ -10,6 +10,7 @@ pub mod idle;
 mod isolation;
 mod job;
 pub mod live;
+pub mod live_sql;
 mod load;
 pub mod loads;
 mod measure;

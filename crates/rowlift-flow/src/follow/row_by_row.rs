@@ -84,6 +84,7 @@ impl RowByRow {
         if !steps.with.is_empty() || !steps.scripts.is_empty() || !steps.is_row_wise() || lacks_cells {
             return Ok(Err(log));
         }
+        tables.iter().try_for_each(|logged| steps.check_steady(&logged.table.column_names()))?;
         let log = Arc::new(Mutex::new(log));
         let (rows, windows): (Vec<_>, _) =
             Window::all_of(&log).into_iter().map(|window| (window.rows.clone(), Box::new(window) as _)).unzip();

@@ -43,6 +43,7 @@ mod live_harness;
 mod live_mysql;
 mod live_mysql_values;
 mod live_postgres;
+mod live_sql;
 mod live_triggers;
 mod messy_files;
 mod odbc;

@@ -18,8 +18,8 @@ use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 use rowlift_core::{Error, Result};
 
 use super::circuit::{Failure, Outcome};
-use crate::sql::{Sql, session};
 use crate::sql::plan::{Planned, has_node};
+use crate::sql::{Sql, session};
 
 pub fn refusal(what: impl std::fmt::Display, why: &str, fix: &str) -> Error {
     Error::new(format!("{what} cannot be kept live, since {why}")).fix(fix)
@@ -28,7 +28,8 @@ pub fn refusal(what: impl std::fmt::Display, why: &str, fix: &str) -> Error {
 impl Sql {
     /// Refuses functions such as `now()`. The optimiser would turn that into a constant, so this looks at the text.
     pub fn check_steady(&self) -> Result<()> {
-        let (state, statement) = (session::state(&self.options).map_err(Failure::from)?, self.parse(&HashSet::new(), false)?.statement);
+        let (state, statement) =
+            (session::state(&self.options).map_err(Failure::from)?, self.parse(&HashSet::new(), false)?.statement);
         let unsteady = visit_expressions(&statement, |expression| {
             let ast::Expr::Function(call) = expression else { return ControlFlow::Continue(()) };
             let name = call.name.to_string().trim_matches('"').to_ascii_lowercase();

@@ -31,7 +31,13 @@ fn parsed(text: &str, likely: &Type) -> Result<Type> {
 impl Pin {
     pub fn of(given: &Column, seen: &Column) -> Pin {
         let is_recast = seen.native.is_none() && given.native.is_some();
-        Pin { name: given.name.clone(), given: spelled(&given.ty), seen: spelled(&seen.ty), is_recast, is_blank: seen.is_blank }
+        Pin {
+            name: given.name.clone(),
+            given: spelled(&given.ty),
+            seen: spelled(&seen.ty),
+            is_recast,
+            is_blank: seen.is_blank,
+        }
     }
 
     pub fn column(&self) -> Result<Column> {

@@ -66,7 +66,8 @@ impl Delta {
     }
 
     pub fn batch(&self, schema: &SchemaRef) -> Outcome<RecordBatch> {
-        let columns = self.columns.iter().zip(schema.fields()).map(|(array, field)| conformed(array, field.data_type()));
+        let columns =
+            self.columns.iter().zip(schema.fields()).map(|(array, field)| conformed(array, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Outcome<_>>()?, &options)?)
     }

@@ -35,7 +35,8 @@ impl Scope<'_> {
 
     pub fn compile<'e>(&self, expressions: impl IntoIterator<Item = &'e Expr>) -> Outcome<Expressions> {
         let (props, context) = (self.state.execution_props(), PhysicalPlanningContext::default());
-        let list = expressions.into_iter().map(|expression| create_physical_expr(expression, self.schema, props, &context));
+        let list =
+            expressions.into_iter().map(|expression| create_physical_expr(expression, self.schema, props, &context));
         Ok(self.compiled(list.collect::<Result<_, _>>()?))
     }
 

@@ -103,7 +103,11 @@ impl Kept {
     /// What is kept on disk, a line for each step.
     pub fn explain(&self) -> Vec<String> {
         let steps = self.pipelines.iter().take(1).flat_map(|pipeline| &pipeline.circuit.notes);
-        ["the needed columns of each changing source"].into_iter().chain(steps.map(String::as_str)).map(|what| format!("keeps {what}")).collect()
+        ["the needed columns of each changing source"]
+            .into_iter()
+            .chain(steps.map(String::as_str))
+            .map(|what| format!("keeps {what}"))
+            .collect()
     }
 
     /// The inner log's part of a position. Any other text is given back.
@@ -123,7 +127,9 @@ impl Kept {
     fn plan(&mut self, about: Option<&About>) -> Result<()> {
         self.pipelines.clear();
         for (index, logged) in self.logged.chunks(self.width()).enumerate() {
-            let basis = about.and_then(|about| about.tables.get(index)).map_or(Basis::Sources { wide_sums: false }, Basis::Earlier);
+            let basis = about
+                .and_then(|about| about.tables.get(index))
+                .map_or(Basis::Sources { wide_sums: false }, Basis::Earlier);
             let (first_tree, first) = (self.next_tree(), index * self.width());
             let mut inputs = Described { log: &mut *self.inner, first, logged };
             self.pipelines.push(Pipeline::plan(&*self.recipe, &mut inputs, basis, first_tree)?);
@@ -135,7 +141,14 @@ impl Kept {
     fn fingerprint(&self) -> u64 {
         let tables = self.logged.iter().map(|logged| logged.table.name.to_string());
         let general = [datafusion::DATAFUSION_VERSION.into(), self.recipe.settings().stated.clone()];
-        stable_hash(general.into_iter().chain(tables).chain(self.pipelines.iter().map(Pipeline::outline)).collect::<Vec<_>>().join("\n"))
+        stable_hash(
+            general
+                .into_iter()
+                .chain(tables)
+                .chain(self.pipelines.iter().map(Pipeline::outline))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 
     fn work(&self, open: impl FnOnce(usize) -> Result<Store>, is_first: bool) -> Result<Work> {
@@ -144,12 +157,19 @@ impl Kept {
     }
 
     /// Fills a new state, and gives the results.
-    fn load(&mut self, state: u64, sources: &mut [Box<dyn Source>], wide_sums: bool) -> Result<(Vec<Box<dyn Source>>, Mark)> {
-        let (mut work, width) = (self.work(|memory| Ok(Store::create(&self.states.path(state), memory)), true)?, self.width());
+    fn load(
+        &mut self,
+        state: u64,
+        sources: &mut [Box<dyn Source>],
+        wide_sums: bool,
+    ) -> Result<(Vec<Box<dyn Source>>, Mark)> {
+        let (mut work, width) =
+            (self.work(|memory| Ok(Store::create(&self.states.path(state), memory)), true)?, self.width());
         let mut results: Vec<Box<dyn Source>> = Vec::new();
         self.pipelines.clear();
         for mut inputs in sources.chunks_mut(width).zip(self.logged.chunks(width)) {
-            let mut pipeline = Pipeline::plan(&*self.recipe, &mut inputs, Basis::Sources { wide_sums }, self.next_tree())?;
+            let mut pipeline =
+                Pipeline::plan(&*self.recipe, &mut inputs, Basis::Sources { wide_sums }, self.next_tree())?;
             for (source, mirror) in inputs.0.iter().zip(&mut pipeline.mirrors) {
                 read_all(&**source, self.recipe.settings().options.jobs, |batch| {
                     let (all, kinds) = (0..batch.rows, vec![RowChange::Insert; batch.rows]);
@@ -162,7 +182,8 @@ impl Kept {
             self.pipelines.push(pipeline);
         }
         work.store.compact()?;
-        let (mark, tables) = (work.store.commit()?, self.pipelines.iter().map(|pipeline| pipeline.findings.clone()).collect());
+        let (mark, tables) =
+            (work.store.commit()?, self.pipelines.iter().map(|pipeline| pipeline.findings.clone()).collect());
         self.states.complete(state, &About { version: VERSION, fingerprint: self.fingerprint(), tables })?;
         Ok((results, mark))
     }
@@ -177,7 +198,8 @@ impl Kept {
             }
             Task::Take(table, TableChange::Rows(mut rows)) => {
                 let (pipeline, times) = (&mut self.pipelines[table / width], std::mem::take(&mut rows.times));
-                let (mut end, prepared) = (rows.kinds.len(), Arc::new(pipeline.mirrors[table % width].prepare(rows, work)?));
+                let (mut end, prepared) =
+                    (rows.kinds.len(), Arc::new(pipeline.mirrors[table % width].prepare(rows, work)?));
                 pipeline.output.faults.append(&mut work.faults);
                 if times.is_empty() || !self.recipe.settings().keeps_versions || !pipeline.circuit.notes.is_empty() {
                     agenda.push_front(Task::Write(table, prepared, 0..end, None));
@@ -188,7 +210,9 @@ impl Kept {
                     end -= same.len();
                 }
             }
-            Task::Write(table, _, _, Some(time)) if open[table / width].flatten().is_some_and(|before| before != time) => {
+            Task::Write(table, _, _, Some(time))
+                if open[table / width].flatten().is_some_and(|before| before != time) =>
+            {
                 [task, Task::Evaluate(table / width)].into_iter().for_each(|task| agenda.push_front(task));
             }
             Task::Write(table, prepared, rows, time) => {
@@ -235,7 +259,9 @@ impl Kept {
             }
             // The target need not know of an open transaction until it has changed the result.
             let left = wait.checked_sub(started.elapsed()).or((!has_read).then_some(Duration::ZERO));
-            let Some(piece) = left.map(|left| self.inner.next(bytes, left)).transpose()?.flatten() else { return Ok(None) };
+            let Some(piece) = left.map(|left| self.inner.next(bytes, left)).transpose()?.flatten() else {
+                return Ok(None);
+            };
             has_read = true;
             following.agenda.extend(piece.changes.into_iter().map(|(table, change)| Task::Take(table, change)));
             if let End::Commit(commit) = piece.end {
@@ -266,7 +292,10 @@ impl ChangeLog for Kept {
         let mut attempt = |wide_sums| {
             let state = self.states.create()?;
             let loaded = self.load(state, &mut sources, wide_sums).inspect_err(|_| _ = self.states.remove(state));
-            loaded.map(|(sources, mark)| Snapshot { sources, position: Position { state, mark, inner: &position }.to_string() })
+            loaded.map(|(sources, mark)| Snapshot {
+                sources,
+                position: Position { state, mark, inner: &position }.to_string(),
+            })
         };
         match attempt(false) {
             Err(error) if error.kind() == ErrorKind::Misguess => attempt(true),
@@ -293,7 +322,8 @@ impl ChangeLog for Kept {
             _ => return Err(altered("a later load did not reach the target, so the flow goes on from the one before")),
         }
         let work = self.work(|memory| Store::open(&self.states.path(state), memory, mark), false)?;
-        self.following = Some(Following { work, mark, agenda: VecDeque::new(), open: vec![None; self.pipelines.len()] });
+        self.following =
+            Some(Following { work, mark, agenda: VecDeque::new(), open: vec![None; self.pipelines.len()] });
         self.inner.start(inner)
     }
 

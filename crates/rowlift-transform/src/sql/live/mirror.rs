@@ -48,7 +48,14 @@ pub struct Prepared {
 
 impl Mirror {
     /// `stated` tells for each column whether the user chose its type.
-    pub fn new(table: Table, needed: &[bool], stated: &[bool], is_static: bool, tree: Tree, node: usize) -> Outcome<Mirror> {
+    pub fn new(
+        table: Table,
+        needed: &[bool],
+        stated: &[bool],
+        is_static: bool,
+        tree: Tree,
+        node: usize,
+    ) -> Outcome<Mirror> {
         let needed = (0..needed.len()).filter(|&position| needed[position]);
         let mut key: Vec<usize> = table.primary_key.iter().filter_map(|name| table.position(name)).collect();
         if key.is_empty() {

@@ -66,5 +66,7 @@ pub fn complete(
         latest.insert(keys.get(row), (Some(row), false));
     }
     let columns = own.iter().zip(mirror.codecs[1].decode(stored.iter())?).zip(origins);
-    columns.map(|((own, stored), origins)| Ok(interleave(&[&conformed(own, stored.data_type())?, &stored], &origins)?)).collect()
+    columns
+        .map(|((own, stored), origins)| Ok(interleave(&[&conformed(own, stored.data_type())?, &stored], &origins)?))
+        .collect()
 }

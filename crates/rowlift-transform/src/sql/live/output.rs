@@ -34,7 +34,15 @@ impl Collector {
 
     pub fn source(&self, runs: Runs, copies: fn(i64) -> i64, work: &Work) -> Listed {
         let (table, chunk_bytes) = (self.table.clone(), work.batch_bytes() / 2);
-        Listed { runs, codec: self.rows.clone(), settled: table.clone(), table, copies, faults: Vec::new(), chunk_bytes }
+        Listed {
+            runs,
+            codec: self.rows.clone(),
+            settled: table.clone(),
+            table,
+            copies,
+            faults: Vec::new(),
+            chunk_bytes,
+        }
     }
 }
 
@@ -78,8 +86,10 @@ impl Output {
 
     /// Takes over a transaction's rows, for `drain` to work through.
     pub fn begin(&mut self, time: Option<i64>, store: &mut Store) -> Result<Runs> {
-        let (changes, kept) = (store.take_fresh(self.collector.tree), self.kept.map(|tree| store.old(tree)).unwrap_or_default());
-        self.draining = Some(Draining { changes: changes.scan()?, kept: (kept.lookup(), kept.cursor()), time, given: 0 });
+        let (changes, kept) =
+            (store.take_fresh(self.collector.tree), self.kept.map(|tree| store.old(tree)).unwrap_or_default());
+        self.draining =
+            Some(Draining { changes: changes.scan()?, kept: (kept.lookup(), kept.cursor()), time, given: 0 });
         Ok(changes)
     }
 
@@ -117,17 +127,27 @@ impl Output {
         self.times.extend(time);
     }
 
-    fn next_copy(&mut self, Draining { changes, kept, time, given }: &mut Draining, entries: &mut Entries) -> Result<()> {
+    fn next_copy(
+        &mut self,
+        Draining { changes, kept, time, given }: &mut Draining,
+        entries: &mut Entries,
+    ) -> Result<()> {
         let Some(change) = changes.entry() else { return Ok(()) };
-        self.push(if change.fresh > 0 { RowChange::Insert } else { RowChange::Delete }, Parts::of(change.key).row, *time);
+        self.push(
+            if change.fresh > 0 { RowChange::Insert } else { RowChange::Delete },
+            Parts::of(change.key).row,
+            *time,
+        );
         *given += 1;
         if *given < change.fresh.abs() {
             return Ok(());
         }
         if self.kept.is_some() {
             if kept.1.find(change.key)?.map_or(0, |entry| entry.old) + change.fresh < 0 {
-                return Err(Error::new("the script gave other rows for the same input than it did before, so the old ones cannot be found")
-                    .fix("name columns that it always gives alike with --key"));
+                return Err(Error::new(
+                    "the script gave other rows for the same input than it did before, so the old ones cannot be found",
+                )
+                .fix("name columns that it always gives alike with --key"));
             }
             entries.push(change.key, change.fresh, &[]);
         }
@@ -139,7 +159,8 @@ impl Output {
     fn next_key(&mut self, Draining { changes, kept, time, .. }: &mut Draining, entries: &mut Entries) -> Result<()> {
         let key = changes.entry().map(|change| Parts::of(change.key).key.to_vec()).unwrap_or_default();
         let stored = kept.0.get(&key)?.and_then(<[u8]>::split_first_chunk);
-        let (mut before, mut staying) = stored.map_or((None, 0), |(count, row)| (Some(row.to_vec()), i64::from_le_bytes(*count)));
+        let (mut before, mut staying) =
+            stored.map_or((None, 0), |(count, row)| (Some(row.to_vec()), i64::from_le_bytes(*count)));
         let (mut now, mut coming) = (None::<Vec<u8>>, 0);
         while let Some(change) = changes.within(&key) {
             let row = Parts::of(change.key).row;
@@ -152,12 +173,16 @@ impl Output {
             coming += change.fresh.max(0);
             changes.step()?;
         }
-        if staying > 0 && now.get_or_insert_with(|| before.clone().unwrap_or_default()) != before.as_deref().unwrap_or_default() {
+        if staying > 0
+            && now.get_or_insert_with(|| before.clone().unwrap_or_default()) != before.as_deref().unwrap_or_default()
+        {
             return Err(self.duplicate(&key));
         }
         match &now {
             _ if self.kept.is_none() => {}
-            Some(row) => entries.push_parts(&[&key], before.is_none().into(), &[&(staying + coming).to_le_bytes(), row]),
+            Some(row) => {
+                entries.push_parts(&[&key], before.is_none().into(), &[&(staying + coming).to_le_bytes(), row])
+            }
             None => entries.push(&key, -i64::from(before.is_some()), &[]),
         }
         match (before, now) {
@@ -175,7 +200,8 @@ impl Output {
         list.push(key);
         let cells = decoded(&list, keys, &columns, Places::default()).map(|batch| batch.to_text(&columns).concat());
         let named = columns.iter().zip(cells.unwrap_or_default());
-        let named: Vec<String> = named.map(|(column, cell)| format!("{} = {}", column.name, cell.unwrap_or("NULL".into()))).collect();
+        let named: Vec<String> =
+            named.map(|(column, cell)| format!("{} = {}", column.name, cell.unwrap_or("NULL".into()))).collect();
         Error::new(format!("the result has the key {} more than once", named.join(", ")))
             .fix("remove the duplicates, or name the columns that tell the rows apart with --key")
     }
@@ -185,7 +211,8 @@ impl Output {
         if self.kinds.is_empty() && self.faults.is_empty() {
             return Ok(None);
         }
-        let (rows, places) = (std::mem::take(&mut self.rows), Places::unordered(self.settled.name.name.as_str().into()));
+        let (rows, places) =
+            (std::mem::take(&mut self.rows), Places::unordered(self.settled.name.name.as_str().into()));
         let mut batch = decoded(&rows, &self.collector.rows, &self.settled.columns, places)?;
         batch.dropped = std::mem::take(&mut self.faults);
         let (kinds, times) = (std::mem::take(&mut self.kinds), std::mem::take(&mut self.times));

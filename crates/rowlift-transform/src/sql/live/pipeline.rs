@@ -33,7 +33,9 @@ pub struct Findings {
 #[derive(Clone, Copy)]
 pub enum Basis<'f> {
     /// What the sources say, which is final once they have been surveyed.
-    Sources { wide_sums: bool },
+    Sources {
+        wide_sums: bool,
+    },
     Earlier(&'f Findings),
 }
 
@@ -71,10 +73,12 @@ impl Pipeline {
         let (later, _) = recipe.shorthands(&logged[0].table.column_names())?;
         let all_sql: Vec<&Sql> = settings.sql.iter().chain(&later).collect();
         let words = all_sql.split_first().map(|(first, others)| first.with_words_of(others));
-        let is_whole = logged.len() > 1 || all_sql.first().is_some_and(|sql| !Steps::is_row_wise(sql, &logged[0].table));
+        let is_whole =
+            logged.len() > 1 || all_sql.first().is_some_and(|sql| !Steps::is_row_wise(sql, &logged[0].table));
         let demands = Demands { settings, sql: words.as_ref(), is_whole };
 
-        let (mut findings, mut starts, mut wishes) = (Findings { wide_sums, ..earlier.cloned().unwrap_or_default() }, Vec::new(), Vec::new());
+        let (mut findings, mut starts, mut wishes) =
+            (Findings { wide_sums, ..earlier.cloned().unwrap_or_default() }, Vec::new(), Vec::new());
         findings.inputs.clear();
         for (input, Logged { table, is_static, .. }) in logged.iter().enumerate() {
             let pins = earlier.and_then(|findings| findings.inputs.get(input)).map(Vec::as_slice);
@@ -84,14 +88,27 @@ impl Pipeline {
             let key = if *is_static && table.key_may_repeat { Vec::new() } else { table.primary_key.clone() };
             let keys = Keys::new((!key.is_empty()).then(|| positions(&tables.given, &key)));
             (tables.given.primary_key, tables.seen.primary_key) = (key.clone(), key);
-            findings.inputs.push(tables.given.columns.iter().zip(&tables.seen.columns).map(|(given, seen)| Pin::of(given, seen)).collect());
+            findings.inputs.push(
+                tables
+                    .given
+                    .columns
+                    .iter()
+                    .zip(&tables.seen.columns)
+                    .map(|(given, seen)| Pin::of(given, seen))
+                    .collect(),
+            );
             let stream = Stream { node: circuit.add(Union, &[]), keys, is_doubtful: false, is_static: *is_static };
-            starts.push(Rows { origins: (0..tables.given.columns.len()).map(|at| Some((input, at))).collect(), tables, stream });
+            starts.push(Rows {
+                origins: (0..tables.given.columns.len()).map(|at| Some((input, at))).collect(),
+                tables,
+                stream,
+            });
             wishes.push(binding.wishes);
         }
 
         let mut steps = Steps { circuit: &mut circuit, read: Vec::new(), wide_sums, is_surveyed: earlier.is_none() };
-        let mut rows = settings.sql.as_ref().map_or(Ok(starts[0].clone()), |sql| steps.sql(sql, &starts, &settings.with))?;
+        let mut rows =
+            settings.sql.as_ref().map_or(Ok(starts[0].clone()), |sql| steps.sql(sql, &starts, &settings.with))?;
         let (later, shape) = recipe.shorthands(&rows.tables.given.column_names())?;
         if let Some(sql) = later {
             rows = steps.sql(&sql, &[rows], &[])?;
@@ -106,12 +123,18 @@ impl Pipeline {
         }
 
         let (trees, mut table) = ([circuit.tree(), circuit.tree()], tables.given);
-        let unscripted = settings.scripted.map(|_| Collector::new(table.clone(), Vec::new(), circuit.tree())).transpose()?;
+        let unscripted =
+            settings.scripted.map(|_| Collector::new(table.clone(), Vec::new(), circuit.tree())).transpose()?;
         let output = match &unscripted {
             None => Self::output(recipe, table, Some(&stream), trees)?,
             Some(_) if earlier.is_some() => {
                 let columns = findings.scripted.iter().map(Pin::column).collect::<Result<_>>()?;
-                Self::output(recipe, Table { upper_case: table.upper_case, ..Table::new(table.name, columns) }, None, trees)?
+                Self::output(
+                    recipe,
+                    Table { upper_case: table.upper_case, ..Table::new(table.name, columns) },
+                    None,
+                    trees,
+                )?
             }
             // Only their output will tell the scripts' columns.
             Some(_) => {
@@ -141,18 +164,26 @@ impl Pipeline {
         write!(circuit.outline, "\n{:?} {}:", mirror.table.primary_key, stream.is_static).ok();
         for &position in mirror.key.iter().chain(&mirror.rest) {
             let (given, seen) = (&mirror.table.columns[position], &tables.seen.columns[position]);
-            let declared = declared.position(&given.name).filter(|_| !declared.guessed).map(|at| &declared.columns[at].ty);
+            let declared =
+                declared.position(&given.name).filter(|_| !declared.guessed).map(|at| &declared.columns[at].ty);
             let declared = declared.map(ToString::to_string);
-            write!(circuit.outline, " {:?} {} {} {} {declared:?}", given.name, given.ty, given.ty.storage(), seen.ty).ok();
+            write!(circuit.outline, " {:?} {} {} {} {declared:?}", given.name, given.ty, given.ty.storage(), seen.ty)
+                .ok();
         }
         Ok(mirror)
     }
 
     /// `stream` tells what is known of the rows' keys, and nothing is after a script.
-    fn output(recipe: &dyn Recipe, mut table: Table, stream: Option<&Stream>, [changes, whole]: [Tree; 2]) -> Result<Output> {
+    fn output(
+        recipe: &dyn Recipe,
+        mut table: Table,
+        stream: Option<&Stream>,
+        [changes, whole]: [Tree; 2],
+    ) -> Result<Output> {
         let inferred = || stream.and_then(|stream| stream.keys.shortest()).unwrap_or_default().to_vec();
         let key = if recipe.settings().key.is_empty() { inferred() } else { positions(&table, &recipe.key(&table)?) };
-        let is_proven = stream.is_some_and(|stream| key.is_empty() || (!stream.is_doubtful && stream.keys.is_unique(&key)));
+        let is_proven =
+            stream.is_some_and(|stream| key.is_empty() || (!stream.is_doubtful && stream.keys.is_unique(&key)));
         table.primary_key = key.iter().map(|&position| table.columns[position].name.clone()).collect();
         (table.key_may_repeat, table.guessed) = (false, false);
         Ok(Output::new(Collector::new(table, key, changes)?, (!is_proven).then_some(whole)))
@@ -178,7 +209,8 @@ impl Pipeline {
             if !is_deciding && rows.open(&Default::default())?.next().is_none() {
                 continue;
             }
-            let scripted = Scripted::run(recipe, Box::new(rows), (!is_deciding).then_some(&self.output.collector.table))?;
+            let scripted =
+                Scripted::run(recipe, Box::new(rows), (!is_deciding).then_some(&self.output.collector.table))?;
             if is_deciding {
                 self.findings.scripted = scripted.table.columns.iter().map(|column| Pin::of(column, column)).collect();
                 self.output = Self::output(recipe, scripted.table.clone(), None, self.trees)?;

@@ -37,10 +37,17 @@ impl Scripted {
         source.survey()?;
         let found = source.table();
         let columns = match known {
-            Some(known) => found.columns.iter().map(|column| Some(known.columns[known.position(&column.name)?].clone())).collect(),
+            Some(known) => {
+                found.columns.iter().map(|column| Some(known.columns[known.position(&column.name)?].clone())).collect()
+            }
             None => (settings.options.stated)(&found),
         };
-        let table = source.settle(&Wishes { delivery: settings.delivery, engine: settings.engine, columns, ..Wishes::default() })?;
+        let table = source.settle(&Wishes {
+            delivery: settings.delivery,
+            engine: settings.engine,
+            columns,
+            ..Wishes::default()
+        })?;
         Ok(Scripted { source, table, jobs: settings.options.jobs })
     }
 
@@ -52,13 +59,18 @@ impl Scripted {
             }
             let mut converted = |column: &Column| match self.table.position(&column.name) {
                 Some(at) if self.table.columns[at].ty == column.ty => Ok(batch.columns[at].clone()),
-                Some(at) => Conversion::new(&self.table.columns[at].ty, column).apply(&batch.columns[at], at, &mut batch.misfits),
+                Some(at) => Conversion::new(&self.table.columns[at].ty, column).apply(
+                    &batch.columns[at],
+                    at,
+                    &mut batch.misfits,
+                ),
                 None => Ok(arrow_array::new_null_array(&column.ty.storage(), batch.rows)),
             };
             let columns = result.table.columns.iter().map(&mut converted).collect::<Result<_>>()?;
             let (mut weights, mut faults) = (vec![sign; batch.rows], std::mem::take(&mut batch.dropped));
             for misfit in &batch.misfits {
-                let column = misfit.cell.as_ref().and_then(|(at, _)| result.table.position(&self.table.columns[*at].name));
+                let column =
+                    misfit.cell.as_ref().and_then(|(at, _)| result.table.position(&self.table.columns[*at].name));
                 let fault = Fault::new(&self.table, &batch, misfit, column.map(|at| &result.table.columns[at]));
                 if !work.is_first && column.is_some_and(|at| stated[at].is_none()) {
                     return Err(needs_reload(fault.into_error().message()));

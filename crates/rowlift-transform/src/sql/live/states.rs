@@ -42,7 +42,8 @@ impl fmt::Display for Position<'_> {
 impl Position<'_> {
     pub fn parse(text: &str) -> Option<Position<'_>> {
         let (own, inner) = text.strip_prefix(PREFIX)?.split_once(' ')?;
-        let numbers: Vec<u64> = own.split('-').map(|number| u64::from_str_radix(number, 16).ok()).collect::<Option<_>>()?;
+        let numbers: Vec<u64> =
+            own.split('-').map(|number| u64::from_str_radix(number, 16).ok()).collect::<Option<_>>()?;
         let [state, journal, length, checksum] = numbers[..] else { return None };
         Some(Position { state, mark: Mark { journal, length, checksum: checksum as u32 }, inner })
     }
@@ -58,7 +59,8 @@ impl States {
     /// From the oldest on.
     fn all(&self) -> Vec<u64> {
         let names = std::fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let mut all: Vec<u64> = names.filter_map(|name| u64::from_str_radix(name.to_str()?.strip_prefix(PREFIX)?, 16).ok()).collect();
+        let mut all: Vec<u64> =
+            names.filter_map(|name| u64::from_str_radix(name.to_str()?.strip_prefix(PREFIX)?, 16).ok()).collect();
         all.sort_unstable();
         all
     }
@@ -75,17 +77,22 @@ impl States {
     /// What loads that failed have left goes first.
     pub fn create(&self) -> Result<u64> {
         let all = self.all();
-        all.iter().filter(|&&state| !self.path(state).join(IN_USE).exists()).try_for_each(|&state| self.remove(state))?;
+        all.iter()
+            .filter(|&&state| !self.path(state).join(IN_USE).exists())
+            .try_for_each(|&state| self.remove(state))?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
         let state = now.max(all.last().map_or(0, |last| last + 1));
-        private_folder(&self.path(state)).map_err(|error| error.at(self.0.display()).fix("name another folder with --state"))?;
+        private_folder(&self.path(state))
+            .map_err(|error| error.at(self.0.display()).fix("name another folder with --state"))?;
         Ok(state)
     }
 
     pub fn complete(&self, state: u64, about: &About) -> Result<()> {
         let path = self.path(state).join(ABOUT);
         let text = serde_json::to_vec(about).map_err(|error| Error::new(error.to_string()))?;
-        std::fs::File::create(&path).and_then(|mut file| file.write_all(&text).and_then(|()| file.sync_all())).at(path.display())?;
+        std::fs::File::create(&path)
+            .and_then(|mut file| file.write_all(&text).and_then(|()| file.sync_all()))
+            .at(path.display())?;
         [&self.path(state), &self.0].into_iter().try_for_each(|folder| sync_names(folder))
     }
 

@@ -101,7 +101,11 @@ impl Steps<'_> {
             ..Table::new(source.name.clone(), planned.results.into_iter().map(|result| result.column).collect())
         };
         let stream = stream.through(Stored(table.clone()), stream.keys.clone(), self.circuit);
-        Ok(Rows { origins: vec![None; table.columns.len()], tables: Tables { given: table.clone(), seen: table }, stream })
+        Ok(Rows {
+            origins: vec![None; table.columns.len()],
+            tables: Tables { given: table.clone(), seen: table },
+            stream,
+        })
     }
 
     pub fn shape(&mut self, shape: &Shape, input: Rows) -> Outcome<Rows> {
@@ -129,7 +133,8 @@ fn reject_misfits(mut batch: Batch, delta: &Delta, table: &Table, out: &mut Outl
     misfits.retain(|misfit| delta.weights[misfit.row] > 0);
     misfits.sort_by_key(|misfit| misfit.row);
     misfits.dedup_by_key(|misfit| misfit.row);
-    let placeholders = batch.columns.iter_mut().zip(&table.columns).filter(|(array, _)| *array.data_type() == DataType::Null);
+    let placeholders =
+        batch.columns.iter_mut().zip(&table.columns).filter(|(array, _)| *array.data_type() == DataType::Null);
     for (array, column) in placeholders.filter(|_| !misfits.is_empty()) {
         *array = arrow_array::new_null_array(&column.ty.storage(), array.len());
     }
@@ -189,7 +194,9 @@ struct Stored(Table);
 impl Operator for Stored {
     fn take(&self, _: usize, delta: &Delta, out: &mut Outlet) -> Outcome {
         let columns = delta.columns.iter().zip(&self.0.columns);
-        let columns = columns.map(|(array, column)| stored(array, &column.ty).map_err(|error| error.at(format_args!("column {}", column.name))));
+        let columns = columns.map(|(array, column)| {
+            stored(array, &column.ty).map_err(|error| error.at(format_args!("column {}", column.name)))
+        });
         out.emit(&delta.with(columns.collect::<Result<_, Error>>()?))
     }
 }

@@ -6,7 +6,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, FetchType, LogicalPlan, Operator, SkipType, lit, when};
+use datafusion::logical_expr::{
+    self as logical, BinaryExpr, Expr, FetchType, LogicalPlan, Operator, SkipType, lit, when,
+};
 use datafusion::physical_planner::create_window_expr;
 
 use super::admission::refusal;
@@ -105,7 +107,9 @@ impl<'a> Translation<'a> {
                 let fix = "join the table to itself once for each level, or run the flow on a schedule";
                 Err(refusal("--sql: WITH RECURSIVE", "one change could reach every row at any depth", fix).into())
             }
-            other => Err(refusal(other.display(), "it has no live form", "run the flow on a schedule").at("--sql").into()),
+            other => {
+                Err(refusal(other.display(), "it has no live form", "run the flow on a schedule").at("--sql").into())
+            }
         }
     }
 
@@ -138,7 +142,8 @@ impl<'a> Translation<'a> {
     }
 
     fn limit(&mut self, node: &logical::Limit) -> Outcome<Stream> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (node.get_skip_type()?, node.get_fetch_type()?) else {
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (node.get_skip_type()?, node.get_fetch_type()?)
+        else {
             return Err(refusal("--sql: this LIMIT", "it is not a constant", "write a number").into());
         };
         if let LogicalPlan::Sort(sort) = &*node.input {
@@ -148,7 +153,8 @@ impl<'a> Translation<'a> {
         if skip == 0 && input.keys.is_unique(&[]) {
             return Ok(input);
         }
-        Err(refusal("--sql: LIMIT or OFFSET without ORDER BY", "it does not say which rows it means", "add ORDER BY").into())
+        Err(refusal("--sql: LIMIT or OFFSET without ORDER BY", "it does not say which rows it means", "add ORDER BY")
+            .into())
     }
 
     fn top(&mut self, node: &logical::Sort, skip: usize, fetch: Option<usize>) -> Outcome<Stream> {
@@ -178,7 +184,8 @@ impl<'a> Translation<'a> {
         for alike in calls.chunk_by(are_alike) {
             let (params, columns) = (&alike[0].params, width..width + alike.len());
             // Rows may be left out only by the last, since the others' results would lack them.
-            let own_cut = cuts.iter().find(|(column, _)| columns.contains(column) && columns.end == scope.schema.fields().len());
+            let own_cut =
+                cuts.iter().find(|(column, _)| columns.contains(column) && columns.end == scope.schema.fields().len());
             let own_cut = own_cut.map(|(column, most)| (column - width, *most));
             let reach = Reach::of(&alike.iter().collect::<Vec<_>>(), own_cut, scope.schema);
             let before = DFSchema::new_with_metadata(
@@ -207,7 +214,8 @@ impl<'a> Translation<'a> {
             };
             self.note(what, (reach == Reach::Partition && !stream.is_static).then_some(cost));
 
-            let partition: Option<Vec<usize>> = params.partition_by.iter().map(|key| position(key, scope.schema)).collect();
+            let partition: Option<Vec<usize>> =
+                params.partition_by.iter().map(|key| position(key, scope.schema)).collect();
             let numbers = alike.iter().zip(columns).filter(|(call, _)| ranking(call) == Some(Ranking::RowNumber));
             let numbered = numbers.filter_map(|(_, column)| {
                 let number = (reach != Reach::Leaders(Ranking::RowNumber, 1)).then_some(column);
@@ -220,7 +228,10 @@ impl<'a> Translation<'a> {
     }
 
     fn join(&mut self, node: &logical::Join) -> Outcome<Stream> {
-        let (inputs, scopes) = ([self.stream(&node.left)?, self.stream(&node.right)?], [&node.left, &node.right].map(|side| self.scope(side)));
+        let (inputs, scopes) = (
+            [self.stream(&node.left)?, self.stream(&node.right)?],
+            [&node.left, &node.right].map(|side| self.scope(side)),
+        );
         let (left_keys, right_keys): (Vec<Expr>, Vec<Expr>) = node.on.iter().cloned().unzip();
         let pairs = node.on.iter().map(|(left, right)| format!("{} = {}", listed([left]), listed([right])));
         match node.on.is_empty() {
@@ -244,10 +255,18 @@ impl<'a> Translation<'a> {
         let flags = [lit(true), when(member.clone().is_null(), lit(false)).end()?].map(|flag| {
             Ok(inputs[1].through(Project(scopes[1].compile([&flag])?), Keys::default(), self.circuit).node)
         });
-        let flags = Stream { node: self.circuit.add(Union, &flags.into_iter().collect::<Outcome<Vec<_>>>()?), ..inputs[1].clone() };
-        let schema = DFSchema::try_from(arrow_schema::Schema::new(vec![arrow_schema::Field::new("__flag", DataType::Boolean, true)]))?;
+        let flags = Stream {
+            node: self.circuit.add(Union, &flags.into_iter().collect::<Outcome<Vec<_>>>()?),
+            ..inputs[1].clone()
+        };
+        let schema = DFSchema::try_from(arrow_schema::Schema::new(vec![arrow_schema::Field::new(
+            "__flag",
+            DataType::Boolean,
+            true,
+        )]))?;
         let keys = [[value.clone().is_null()], [logical::col("__flag")]];
-        let sides = [(&joined, scopes[0], &keys[0][..]), (&flags, Scope { schema: &schema, ..scopes[1] }, &keys[1][..])];
+        let sides =
+            [(&joined, scopes[0], &keys[0][..]), (&flags, Scope { schema: &schema, ..scopes[1] }, &keys[1][..])];
         self.joined(sides, JoinType::LeftAnti, None, false)
     }
 
@@ -277,7 +296,8 @@ impl<'a> Translation<'a> {
             let ((own, scope, keys), (other, ..)) = (sides[port], sides[1 - port]);
             let pairs = (alone[port] != Nothing && condition.is_some()).then(|| self.circuit.tree());
             let is_kept = !other.is_static || (!own.is_static && (alone[1 - port] != Nothing || pairs.is_some()));
-            let key = super::expressions::Key { expressions: scope.compile(keys)?, codec: Codec::new(key_types.clone())? };
+            let key =
+                super::expressions::Key { expressions: scope.compile(keys)?, codec: Codec::new(key_types.clone())? };
             Ok(Side { key, rows: scope.codec()?, tree: self.circuit.tree(), alone: alone[port], pairs, is_kept })
         };
         let gives_pairs = alone.iter().all(|alone| matches!(alone, Nothing | Padded));
@@ -286,11 +306,15 @@ impl<'a> Translation<'a> {
         let join = Join { sides: [side(0)?, side(1)?], condition, gives_pairs, null_equals_null };
 
         let on = sides.map(|(_, scope, keys)| keys.iter().map(|key| position(key, scope.schema)).collect::<Vec<_>>());
-        let has_one_partner = |port: usize| sides[1 - port].0.keys.is_unique(&on[1 - port].iter().flatten().copied().collect::<Vec<_>>());
+        let has_one_partner =
+            |port: usize| sides[1 - port].0.keys.is_unique(&on[1 - port].iter().flatten().copied().collect::<Vec<_>>());
         let width = left_scope.schema.fields().len();
         let own = [left.keys.clone(), right.keys.moved(|column| Some(column + width))];
         let survives = |port: &usize| has_one_partner(*port) && alone[1 - port] == Nothing;
-        let keys = (0..2).filter(survives).fold(Keys::default(), |keys, port| keys.and(&own[port])).and(&own[0].paired(&own[1]));
+        let keys = (0..2)
+            .filter(survives)
+            .fold(Keys::default(), |keys, port| keys.and(&own[port]))
+            .and(&own[0].paired(&own[1]));
         let equals = on[0].iter().zip(&on[1]).filter_map(|(left, right)| Some(((*left)?, (*right)? + width)));
         let keys = match kind {
             JoinType::Inner => keys.with_equals(&equals.collect::<Vec<_>>()),

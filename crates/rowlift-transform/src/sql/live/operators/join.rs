@@ -125,7 +125,8 @@ impl Join {
         if pairs.weights.is_empty() {
             return Ok(());
         }
-        let decoded = |port: usize| self.sides[port].rows.decode(pairs.lists[port].iter().map(|entry| Parts::of(entry).row));
+        let decoded =
+            |port: usize| self.sides[port].rows.decode(pairs.lists[port].iter().map(|entry| Parts::of(entry).row));
         let mut delta = Delta { columns: [decoded(0)?, decoded(1)?].concat(), weights: pairs.weights.clone() };
         if let Some(mask) = self.condition.mask(&delta)? {
             for (side, list) in self.sides.iter().zip(&pairs.lists) {

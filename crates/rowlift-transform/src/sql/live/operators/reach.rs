@@ -12,7 +12,10 @@ const LONGEST_FLOAT_FRAME: usize = 400;
 pub enum Reach {
     Partition,
     /// Each result depends on so many rows around its own.
-    Neighbours { before: usize, after: usize },
+    Neighbours {
+        before: usize,
+        after: usize,
+    },
     /// Only the rows up to this rank are wanted.
     Leaders(Ranking, usize),
 }

@@ -87,7 +87,8 @@ impl Operator for Constant {
         }
         let runner = Runner::new(&self.state)?;
         let plan = runner.runtime.block_on(self.state.create_physical_plan(&self.plan))?;
-        runner.run(plan, |batch| out.emit(&Delta { columns: batch.columns().into(), weights: vec![1; batch.num_rows()] }))
+        runner
+            .run(plan, |batch| out.emit(&Delta { columns: batch.columns().into(), weights: vec![1; batch.num_rows()] }))
     }
 }
 
@@ -116,7 +117,8 @@ impl Operator for Unnest {
         let input = MemorySourceConfig::try_new_exec(&[vec![weighted.batch(&before)?]], before, None)?;
         let lists = node.list_type_columns.iter();
         let lists = lists.map(|(position, list)| ListUnnest { index_in_input_schema: *position, depth: list.depth });
-        let plan = UnnestExec::new(input, lists.collect(), node.struct_type_columns.clone(), after, node.options.clone())?;
+        let plan =
+            UnnestExec::new(input, lists.collect(), node.struct_type_columns.clone(), after, node.options.clone())?;
         self.runner.run(Arc::new(plan), |batch| {
             let Some((weights, columns)) = batch.columns().split_last() else { return Ok(()) };
             out.emit(&Delta { columns: columns.into(), weights: weights.as_primitive::<Int64Type>().values().to_vec() })

@@ -29,7 +29,8 @@ impl Operator for Top {
         }
         // The rows that have been passed, in the old order and in the new.
         let (mut cursor, mut old, mut new) = (out.work.store.all(self.tree).scan()?, 0, 0);
-        let wanted = |passed: i64, count: i64| ((passed + count).min(self.places.end) - passed.max(self.places.start)).max(0);
+        let wanted =
+            |passed: i64, count: i64| ((passed + count).min(self.places.end) - passed.max(self.places.start)).max(0);
         while let Some(entry) = cursor.entry().filter(|_| old.min(new) < self.places.end) {
             changes.seek(entry.key)?;
             if old == new && changes.entry().is_none() {

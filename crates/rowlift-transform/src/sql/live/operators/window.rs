@@ -165,7 +165,9 @@ impl Window {
         rows.seek(partition)?;
         while let Some(entry) = rows.within(partition) {
             let (Parts { order, row, .. }, mut is_wanted) = (Parts::of(entry.key), false);
-            for ((stretches, count), (last, dense)) in versions.iter_mut().zip([entry.old, entry.weight()]).zip(&mut ranks) {
+            for ((stretches, count), (last, dense)) in
+                versions.iter_mut().zip([entry.old, entry.weight()]).zip(&mut ranks)
+            {
                 let (taken, is_peer) = (stretches.rows.len() - stretches.start, last.as_deref() == Some(order));
                 let room = match self.reach {
                     Reach::Leaders(Ranking::RowNumber, most) => (most - taken) as i64,
@@ -176,7 +178,8 @@ impl Window {
                 if count.min(room) > 0 && !is_peer && self.reach != Reach::Partition {
                     (*last, *dense) = (Some(order.into()), *dense + 1);
                 }
-                if stretches.rows.size() + count.min(room) as usize * (row.len() + 1) > out.work.memory / 4 + (1 << 20) {
+                if stretches.rows.size() + count.min(room) as usize * (row.len() + 1) > out.work.memory / 4 + (1 << 20)
+                {
                     let error = Error::new("--sql: a window's partition needs more memory than it may use");
                     return Err(error.fix("raise --memory, or make the partitions smaller").into());
                 }
@@ -215,7 +218,13 @@ impl Window {
         })
     }
 
-    fn run(&self, function: &dyn WindowExpr, by_frames: bool, rows: RecordBatch, results: &mut Vec<ArrayRef>) -> Outcome {
+    fn run(
+        &self,
+        function: &dyn WindowExpr,
+        by_frames: bool,
+        rows: RecordBatch,
+        results: &mut Vec<ArrayRef>,
+    ) -> Outcome {
         let (true, Reach::Neighbours { before, after }) = (by_frames, self.reach) else {
             results.push(function.evaluate(&rows)?);
             return Ok(());

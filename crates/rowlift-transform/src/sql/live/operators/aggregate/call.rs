@@ -57,8 +57,13 @@ impl Call {
             let Expr::AggregateFunction(written) = expression.clone().unalias_nested().data else {
                 return Err(Error::new(format!("{expression} is no aggregate function")).into());
             };
-            let builder =
-                LoweredAggregateBuilder::new(expression, scope.schema, &layout, scope.state.execution_props(), &context);
+            let builder = LoweredAggregateBuilder::new(
+                expression,
+                scope.schema,
+                &layout,
+                scope.state.execution_props(),
+                &context,
+            );
             let LoweredAggregate { aggregate: function, filter, .. } = builder.build()?;
             let sorted_by = function.order_bys().iter().map(|sort| sort.expr.clone());
             let arguments = scope.compiled(function.expressions().into_iter().chain(sorted_by).collect());
@@ -119,7 +124,8 @@ impl Call {
             if (!has_more || (pending.size() >= batch_bytes && !self.takes_first)) && !pending.weights.is_empty() {
                 let delta = pending.take([rows])?;
                 let arguments = delta.with(self.arguments.evaluate(&delta)?);
-                let arguments = self.filter.mask(&delta)?.map(|mask| arguments.filtered(&mask)).unwrap_or(Ok(arguments))?;
+                let arguments =
+                    self.filter.mask(&delta)?.map(|mask| arguments.filtered(&mask)).unwrap_or(Ok(arguments))?;
                 let times = |(weight, row): (&i64, u32)| std::iter::repeat_n(row, *weight as usize);
                 let repeated = UInt32Array::from_iter_values(arguments.weights.iter().zip(0..).flat_map(times));
                 accumulator.update_batch(&take_arrays(&arguments.columns, &repeated, None)?)?;

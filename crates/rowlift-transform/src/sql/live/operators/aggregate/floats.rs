@@ -113,7 +113,8 @@ impl Moments {
 
     pub fn read(bytes: &mut &[u8]) -> Moments {
         let counts = std::array::from_fn(|_| take_integer(bytes));
-        let sum = |_| Exact { exponent: take_integer(bytes), mantissa: BigInt::from_signed_bytes_le(take_bytes(bytes)) };
+        let sum =
+            |_| Exact { exponent: take_integer(bytes), mantissa: BigInt::from_signed_bytes_le(take_bytes(bytes)) };
         Moments { counts, sums: std::array::from_fn(sum) }
     }
 }

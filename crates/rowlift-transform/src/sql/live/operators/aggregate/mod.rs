@@ -44,7 +44,9 @@ fn sets_of(written: &[Expr], all: &[&Expr]) -> Outcome<Vec<(Vec<bool>, u64)>> {
         [set @ Expr::GroupingSet(_)] => enumerate_grouping_sets(vec![set.clone(), neutral])?,
         _ => Vec::new(),
     };
-    let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = &sets[..] else { return Ok(vec![(vec![true; all.len()], 0)]) };
+    let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = &sets[..] else {
+        return Ok(vec![(vec![true; all.len()], 0)]);
+    };
     let sets: Vec<Vec<bool>> = sets.iter().map(|set| all.iter().map(|column| set.contains(column)).collect()).collect();
     let numbered = |(index, set): (usize, &Vec<bool>)| {
         let repeats = sets[..index].iter().filter(|earlier| *earlier == set).count() as u64;
@@ -186,7 +188,8 @@ impl Operator for Aggregate {
                 call.codec.encode(&counted.columns).map(|values| (counted, values))
             }
         };
-        let (inputs, columns) = (self.calls.iter().map(prepare).collect::<Outcome<Vec<_>>>()?, self.key.columns(delta)?);
+        let (inputs, columns) =
+            (self.calls.iter().map(prepare).collect::<Outcome<Vec<_>>>()?, self.key.columns(delta)?);
         for set in &self.sets {
             let keys = self.keys(&columns, set, delta.rows())?;
             self.update((0..delta.rows()).map(|row| keys.get(row)), store, |groups, states| {
@@ -231,7 +234,10 @@ impl Operator for Aggregate {
             states.slots.iter_mut().for_each(Vec::clear);
             self.read(group.value, &mut states);
             for ((call, cursor), slots) in self.calls.iter().zip(&mut cursors).zip(&mut states.slots) {
-                let (Some(cursor), value) = (cursor.as_mut().filter(|_| states.rows[0] > 0), &mut slots[0].value) else { continue };
+                let (Some(cursor), value) = (cursor.as_mut().filter(|_| states.rows[0] > 0), &mut slots[0].value)
+                else {
+                    continue;
+                };
                 if call.kind == Kind::Gathered {
                     *value = call.gather(group.key, cursor, &self.rows, out.work.batch_bytes())?;
                 } else if call.kind == Kind::Extreme && !value.is_empty() {
@@ -245,7 +251,11 @@ impl Operator for Aggregate {
             self.write(&states, 0, &mut state);
             let (before, now) = (old.get(group.key)?, Some(&state[..]).filter(|_| states.rows[0] > 0));
             if before != now {
-                entries.push(group.key, i64::from(now.is_some()) - i64::from(before.is_some()), now.unwrap_or_default());
+                entries.push(
+                    group.key,
+                    i64::from(now.is_some()) - i64::from(before.is_some()),
+                    now.unwrap_or_default(),
+                );
             }
             // The count of rows comes first, and is not shown.
             if before.map(|state| &state[8..]) != now.map(|state| &state[8..]) {

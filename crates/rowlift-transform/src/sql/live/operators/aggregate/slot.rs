@@ -121,7 +121,9 @@ impl Kind {
         let narrow = sums.clone().map(|sum| sum.map(|sum| sum.to_i128().ok_or_else(too_large)).transpose());
         Ok(match (self, ty) {
             (Kind::Count, _) => Arc::new(slots.iter().map(|slot| slot.count).collect::<Int64Array>()),
-            (Kind::Sum, DataType::Decimal256(..)) => Arc::new(sums.collect::<Decimal256Array>().with_data_type(ty.clone())),
+            (Kind::Sum, DataType::Decimal256(..)) => {
+                Arc::new(sums.collect::<Decimal256Array>().with_data_type(ty.clone()))
+            }
             (Kind::Sum, DataType::Decimal128(..)) => {
                 Arc::new(narrow.collect::<Result<Decimal128Array, _>>()?.with_data_type(ty.clone()))
             }
@@ -135,7 +137,9 @@ impl Kind {
             }
             (Kind::Extreme | Kind::Gathered, _) => {
                 let null = codec.encode(&codec.nulls(1))?;
-                codec.decode(slots.iter().map(|slot| if slot.value.is_empty() { null.get(0) } else { &slot.value }))?.remove(0)
+                codec
+                    .decode(slots.iter().map(|slot| if slot.value.is_empty() { null.get(0) } else { &slot.value }))?
+                    .remove(0)
             }
         })
     }
