@@ -54,7 +54,7 @@ impl Inputs for (&mut [Box<dyn Source>], &[Logged]) {
 
 /// What is still to do for the inner log's last piece. Tables are the inner log's.
 enum Task {
-    Take(usize, TableChange),
+    Take(usize, Box<TableChange>),
     /// Some rows of one transaction, with its time.
     Write(usize, Arc<Prepared>, Range<usize>, Option<i64>),
     /// These two name a pipeline.
@@ -178,7 +178,7 @@ impl Kept {
                 })?;
             }
             pipeline.evaluate(&*self.recipe, &mut work)?;
-            results.push(Box::new(pipeline.output.into_source(&mut work)?));
+            results.push(Box::new(pipeline.output.first_rows(&mut work)?));
             self.pipelines.push(pipeline);
         }
         work.store.compact()?;
@@ -192,11 +192,12 @@ impl Kept {
     fn advance(&mut self, task: Task, following: &mut Following, bytes: usize) -> Result<Option<End>> {
         let (Following { work, agenda, open, mark }, width) = (following, self.width());
         match task {
-            Task::Take(table, TableChange::Clear) => {
-                self.pipelines[table / width].mirrors[table % width].clear(work);
-                open[table / width] = Some(None);
-            }
-            Task::Take(table, TableChange::Rows(mut rows)) => {
+            Task::Take(table, change) => {
+                let TableChange::Rows(mut rows) = *change else {
+                    self.pipelines[table / width].mirrors[table % width].clear(work);
+                    open[table / width] = Some(None);
+                    return Ok(None);
+                };
                 let (pipeline, times) = (&mut self.pipelines[table / width], std::mem::take(&mut rows.times));
                 let (mut end, prepared) =
                     (rows.kinds.len(), Arc::new(pipeline.mirrors[table % width].prepare(rows, work)?));
@@ -263,7 +264,7 @@ impl Kept {
                 return Ok(None);
             };
             has_read = true;
-            following.agenda.extend(piece.changes.into_iter().map(|(table, change)| Task::Take(table, change)));
+            following.agenda.extend(piece.changes.into_iter().map(|(table, change)| Task::Take(table, change.into())));
             if let End::Commit(commit) = piece.end {
                 following.agenda.extend((0..self.pipelines.len()).map(Task::Evaluate).chain([Task::Commit(commit)]));
             }

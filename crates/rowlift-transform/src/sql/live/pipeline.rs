@@ -202,8 +202,8 @@ impl Pipeline {
         self.circuit.evaluate(work)?;
         let Some(unscripted) = &self.unscripted else { return Ok(()) };
         let runs = work.store.take_fresh(unscripted.tree);
-        let sides: [(i64, fn(i64) -> i64); 2] = [(-1, |weight| -weight), (1, |weight| weight)];
-        for (sign, copies) in sides {
+        for sign in [-1, 1] {
+            let copies = if sign < 0 { |weight: i64| -weight } else { |weight| weight };
             let rows = unscripted.source(runs.clone(), copies, work);
             let is_deciding = work.is_first && sign > 0;
             if !is_deciding && rows.open(&Default::default())?.next().is_none() {

@@ -67,6 +67,11 @@ impl<'a> Translation<'a> {
     }
 
     pub fn stream(&mut self, plan: &LogicalPlan) -> Outcome<Stream> {
+        self.cut_stream(plan, &[])
+    }
+
+    /// Each cut is a column, and the greatest of its values that a filter above lets through.
+    fn cut_stream(&mut self, plan: &LogicalPlan, cuts: &[(usize, usize)]) -> Outcome<Stream> {
         let Some(scan) = scans(plan).pop() else {
             let keys = Keys::new(plan.max_rows().filter(|&rows| rows <= 1).map(|_| Vec::new()));
             let node = self.circuit.add(Constant { plan: plan.clone(), state: self.state.clone() }, &[]);
@@ -74,17 +79,17 @@ impl<'a> Translation<'a> {
         };
         match plan {
             LogicalPlan::TableScan(_) => (self.scan)(&scan, self.circuit),
-            LogicalPlan::SubqueryAlias(alias) => self.stream(&alias.input),
+            LogicalPlan::SubqueryAlias(alias) => self.cut_stream(&alias.input, cuts),
             LogicalPlan::Projection(node) => {
-                let (input, scope) = (self.stream(&node.input)?, self.scope(&node.input));
+                let scope = self.scope(&node.input);
                 let origins: Vec<_> = node.expr.iter().map(|expression| position(expression, scope.schema)).collect();
+                let cuts: Vec<_> = cuts.iter().filter_map(|&(column, most)| Some((origins[column]?, most))).collect();
+                let input = self.cut_stream(&node.input, &cuts)?;
                 Ok(input.through(Project(scope.compile(&node.expr)?), input.keys.picked(&origins), self.circuit))
             }
             LogicalPlan::Filter(node) => {
-                let input = match &*node.input {
-                    LogicalPlan::Window(window) => self.window(window, Some(&node.predicate))?,
-                    input => self.stream(input)?,
-                };
+                let own = split_conjunction(&node.predicate).into_iter().filter_map(|part| cut(part, plan.schema()));
+                let input = self.cut_stream(&node.input, &own.chain(cuts.iter().copied()).collect::<Vec<_>>())?;
                 let filter = Filter(self.scope(&node.input).compile([&node.predicate])?);
                 Ok(input.through(filter, input.keys.clone(), self.circuit))
             }
@@ -99,7 +104,7 @@ impl<'a> Translation<'a> {
             }
             LogicalPlan::Aggregate(node) => self.aggregate(node),
             LogicalPlan::Join(node) => self.join(node),
-            LogicalPlan::Window(node) => self.window(node, None),
+            LogicalPlan::Window(node) => self.window(node, cuts),
             LogicalPlan::Sort(node) if node.fetch.is_none() => self.stream(&node.input),
             LogicalPlan::Sort(node) => self.top(node, 0, None),
             LogicalPlan::Limit(node) => self.limit(node),
@@ -167,16 +172,14 @@ impl<'a> Translation<'a> {
         Ok(input.through(top, keys, self.circuit))
     }
 
-    /// `filter` is the condition that its rows must pass next.
-    fn window(&mut self, node: &logical::Window, filter: Option<&Expr>) -> Outcome<Stream> {
+    fn window(&mut self, node: &logical::Window, cuts: &[(usize, usize)]) -> Outcome<Stream> {
         let (mut stream, scope) = (self.stream(&node.input)?, Scope { state: self.state, schema: &node.schema });
         let unwrapped = |expression: &Expr| match expression.clone().unalias_nested().data {
             Expr::WindowFunction(call) => Ok(*call),
             other => Err(rowlift_core::Error::new(format!("{other} is no window function"))),
         };
         let calls: Vec<WindowFunction> = node.window_expr.iter().map(unwrapped).collect::<Result<_, _>>()?;
-        let cuts = filter.map(split_conjunction).unwrap_or_default();
-        let cuts: Vec<(usize, usize)> = cuts.into_iter().filter_map(|condition| cut(condition, scope.schema)).collect();
+
         let are_alike = |a: &WindowFunction, b: &WindowFunction| {
             (&a.params.partition_by, &a.params.order_by) == (&b.params.partition_by, &b.params.order_by)
         };

@@ -137,7 +137,10 @@ impl Aggregate {
     fn seed(&self, store: &mut Store) -> Outcome {
         for set in self.sets.iter().filter(|(has, _)| !has.contains(&true)) {
             let keys = self.keys(&self.key.codec.nulls(1), set, 1)?;
-            self.update([keys.get(0)].into_iter(), store, |_, states| Ok(states.rows[0] += 1))?;
+            self.update([keys.get(0)].into_iter(), store, |_, states| {
+                states.rows[0] += 1;
+                Ok(())
+            })?;
         }
         Ok(())
     }
