@@ -24,7 +24,10 @@ fn assert_current(page: &str, expected: &str) {
 fn every_console_example_prints_what_its_page_shows() {
     let mut commands = 0;
     let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    for page in pages.filter(|path| path.is_file()).chain([repository().join("README.md")]) {
+    for page in pages
+        .filter(|path| path.is_file())
+        .chain(["README.md", "examples/news/README.md"].map(|page| repository().join(page)))
+    {
         let (desk, text) = (Desk::new(), std::fs::read_to_string(&page).unwrap());
         desk.shell(&format!("cp -r '{}' .", repository().join("examples").display())).succeeds();
         for block in text.split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {

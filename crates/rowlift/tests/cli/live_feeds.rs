@@ -92,3 +92,52 @@ fn a_file_on_the_web_is_mirrored_and_no_garbage_empties_it() {
     following.until_rows(&target, "select * from t order by id", ["2|21", "3|30"]);
     assert_eq!(following.stop().matches("trying again").count(), 4);
 }
+
+#[test]
+fn an_edited_headline_gets_a_new_version_and_other_entities() {
+    let (desk, server, target) = (Desk::new(), WebServer::start(), Database::new(Engine::Postgres));
+    let publish = |items| format!("feed:{}", server.put("/", Reply::tagged(headlines(items))));
+    let source = publish(&[(1, "Toyota shares fall in Tokyo"), (2, "Siemens opens a factory in Kraków")]);
+    let example = |name: &str| format!("{}/../../examples/news/{name}", env!("CARGO_MANIFEST_DIR"));
+    let flow = |table: &str| {
+        let sql = format!("--sql=@{}", example(&format!("{table}.sql")));
+        Flow::new(&desk, &[&source, &target.table(table), &sql, "--every", "100ms"])
+    };
+    let companies = format!("--with=companies={}", example("companies.csv"));
+    let entities = flow("entities").with(&[&companies, "--static=companies", "--key=article,name,kind"]);
+    let (mut articles, mut names) = (flow("articles").with(&["--mode=history"]).follow(), entities.follow());
+    let versions = "select id, title, is_current::int from articles order by id, valid_from";
+    let named = "select article, name, sector from entities order by article, name";
+    names.until_rows(&target, named, ["1|Tokyo|NULL", "1|Toyota|cars", "2|Kraków|NULL", "2|Siemens|engineering"]);
+    articles.until_rows(&target, "select count(*) from articles", ["2"]);
+
+    publish(&[(2, "Airbus opens a factory in Kraków")]);
+    let expected = [
+        "1|Toyota shares fall in Tokyo|1",
+        "2|Siemens opens a factory in Kraków|0",
+        "2|Airbus opens a factory in Kraków|1",
+    ];
+    articles.until_rows(&target, versions, expected);
+    names.until_rows(&target, named, ["1|Tokyo|NULL", "1|Toyota|cars", "2|Airbus|aircraft", "2|Kraków|NULL"]);
+    drop((articles, names));
+
+    // The old headline's rows are taken back after a restart too, when no answer is left in the cache.
+    std::fs::remove_dir_all(desk.path(".home/cache/rowlift/answers-1")).unwrap();
+    publish(&[(2, "The factory will not open")]);
+    assert_eq!(counts(&entities.catch_up()), [0, 0, 2]);
+    server.requests();
+    assert_eq!((counts(&entities.catch_up()), server.answered()), ([0; 3], vec![304]));
+    assert_eq!(target.lines(named), ["1|Tokyo|NULL", "1|Toyota|cars"]);
+}
+
+#[test]
+fn a_feed_streams_only_what_is_new_or_edited() {
+    let (desk, server) = (Desk::new(), WebServer::start());
+    let poll = |items| {
+        let source = format!("feed:{}", server.put("/", Reply::tagged(headlines(items))));
+        Flow::new(&desk, &[&source, "-", "--to", "csv", "--select", "id,title"]).try_catch_up().succeeds()
+    };
+    assert_eq!(poll(&[(1, "a")]), "_op,id,title\ninsert,1,a\n");
+    assert_eq!(poll(&[(2, "b"), (1, "a")]), "_op,id,title\ninsert,2,b\n");
+    assert_eq!(poll(&[(2, "edited")]), "_op,id,title\nupdate,2,edited\n");
+}
