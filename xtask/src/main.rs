@@ -47,6 +47,8 @@ enum Chore {
     BenchText(bench::text::Options),
     /// Measure the CPU time and memory of `rowlift serve` with many workflows and live flows, all idle
     BenchIdle(bench::idle::Options),
+    /// Follow MariaDB, MySQL, SQLite and the HANA stand-in: changes beside a first load, idle cost and lag
+    BenchSources(bench::sources::Options),
     /// Start PostgreSQL, MariaDB and MySQL, print their URLs, and stay until interrupted
     Servers,
 }
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Chore::BenchLive(options) => bench::live::run(&options),
         Chore::BenchText(options) => bench::text::run(&options),
         Chore::BenchIdle(options) => bench::idle::run(&options),
+        Chore::BenchSources(options) => bench::sources::run(&options),
         Chore::Servers => servers::serve(),
     };
     if let Err(error) = outcome {

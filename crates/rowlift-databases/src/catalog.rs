@@ -146,7 +146,10 @@ pub fn describe(session: &mut dyn Session, schema: &str, relations: &[(String, K
     for [table, kind, name] in ask(session, Question::Extras, schema, &names)? {
         let Some(found) = by_name.get_mut(table.as_str()) else { continue };
         found.extras.push(kind.clone());
-        found.table.left_out.push(format!("{kind} {name}").trim_end().into());
+        found
+            .table
+            .left_out
+            .extend((!name.starts_with(OWN_PREFIX)).then(|| format!("{kind} {name}").trim_end().into()));
     }
     Ok(all)
 }

@@ -113,7 +113,7 @@ fn children_of(parent: u32) -> Result<Vec<u32>> {
 }
 
 /// From the process's own clock, since the ticks in `/proc` are too coarse.
-fn cpu_seconds(process: u32) -> Result<f64> {
+pub fn cpu_seconds(process: u32) -> Result<f64> {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: both pointers are to live locals of the types that the calls write.
     let status = unsafe {

@@ -17,6 +17,7 @@ mod measure;
 mod peers;
 mod report;
 mod shape;
+pub mod sources;
 pub mod text;
 
 use std::path::{Path, PathBuf};

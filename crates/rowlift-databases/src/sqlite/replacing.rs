@@ -11,7 +11,8 @@ use crate::statement::{Piece, pieces};
 /// For each unique index, a condition for the rows that conflict with a trigger's `NEW` row and have another key.
 pub fn conflicts(session: &mut dyn Session, table: &Table) -> Result<Vec<String>> {
     let parts = session.query(&format!(
-        "SELECT i.name, i.origin, (SELECT sql FROM sqlite_schema WHERE type = 'index' AND name = i.name), c.key, c.cid, c.name, c.coll
+        "SELECT i.name, i.origin, iif(i.origin = 'c', (SELECT sql FROM sqlite_schema WHERE type = 'index' AND name = i.name), ''),
+                c.key, c.cid, c.name, c.coll
          FROM pragma_index_list({}) i, pragma_index_xinfo(i.name) c WHERE i.\"unique\" ORDER BY i.name, c.seqno",
         Sqlite.literal(&table.name.name)
     ))?;

@@ -143,6 +143,17 @@ impl Candidates {
         column.limits.max_chars = self.max_chars.filter(|_| column.ty == Type::Text);
     }
 
+    /// Leaves as text what is stored as text.
+    pub fn keep_spelling(&mut self) {
+        let best = &self.types[0];
+        if best.has_date()
+            || matches!(best, Type::Time(_) | Type::Duration(_) | Type::Uuid)
+            || self.spells_numbers && best.is_number()
+        {
+            self.types = vec![Type::Text];
+        }
+    }
+
     /// What is stored of them: a letter for the best one's rank, in upper case if the declared length holds, or `?`.
     pub fn letter(&self, column: &Column) -> char {
         let rank = Self::of(column).types.iter().position(|ty| *ty == self.types[0]).unwrap_or(0) as u8;

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowlift_core::change_log::needs_reload;
-use rowlift_core::{Batch, Column, Error, ErrorKind, Places, Result, Table, Wishes};
+use rowlift_core::values::Unfit;
+use rowlift_core::{Batch, Column, Error, ErrorKind, Misfit, Places, Result, Table, Type, Wishes};
 use rusqlite::ffi;
+use rusqlite::types::ValueRef;
 use tempfile::SpooledTempFile;
 
 use super::dialect::Sqlite;
 use super::source::{Candidates, decode_rows, rule_out, scan};
-use super::{SqliteSession, replacing, translate};
+use super::{ENGINE, SqliteSession, replacing, tagged, translate};
 use crate::Connection;
 use crate::capture::LogOptions;
 use crate::capture::triggers::Site;
@@ -35,6 +37,39 @@ struct Settled {
     label: Arc<str>,
     columns: Vec<Column>,
     candidates: Vec<Candidates>,
+    /// The columns whose target would keep the storage class that their type gives, and so lose a value's own.
+    keeps_class: Vec<usize>,
+}
+
+impl Settled {
+    fn decode(&self, data: &[u8], rows: usize) -> Result<Batch> {
+        let Settled { label, columns, candidates, keeps_class } = self;
+        // A first load would find another type for the column, and so the next one will.
+        let widen =
+            |column: &Column| needs_reload(format!("{label} has a new kind of value in the column {}", column.name));
+        let mut batch = decode_rows((columns, candidates), data, rows, Places::unordered(label.clone()), widen)?;
+        for (cell, value) in tagged::values(data).enumerate().take_while(|_| !keeps_class.is_empty()) {
+            let (row, column) = (cell / columns.len(), cell % columns.len());
+            let (class, text) = match (value, &columns[column].ty) {
+                _ if !keeps_class.contains(&column) => continue,
+                (ValueRef::Null, _) | (ValueRef::Integer(_), &Type::INT64) | (ValueRef::Real(_), Type::Float64) => {
+                    continue;
+                }
+                (ValueRef::Text(_), Type::Text) | (ValueRef::Blob(_), Type::Binary) => continue,
+                (ValueRef::Integer(number), _) => ("an integer", number.to_string().into_bytes()),
+                (ValueRef::Real(number), _) => ("a real number", number.to_string().into_bytes()),
+                (ValueRef::Text(text) | ValueRef::Blob(text), _) => ("text", text.into()),
+            };
+            let reason = format!("is {class} among values of other kinds, and would arrive as one of those");
+            batch.misfits.push(Misfit::cell(
+                row,
+                column,
+                &text,
+                Unfit::other(reason, "poll with --every, which keeps it"),
+            ));
+        }
+        Ok(batch)
+    }
 }
 
 impl SqliteSite {
@@ -153,16 +188,28 @@ impl Site for SqliteSite {
         Ok(all.iter().zip(&table.columns).map(|(candidates, column)| candidates.letter(column)).collect())
     }
 
-    fn settle(&mut self, number: usize, label: Arc<str>, table: &Table, surveyed: &str, _: &Wishes) -> Table {
+    fn settle(&mut self, number: usize, label: Arc<str>, table: &Table, surveyed: &str, wishes: &Wishes) -> Table {
         let (mut table, mut letters) = (table.clone(), surveyed.chars());
-        let settle = |column: &mut Column| {
-            let candidates = Candidates::recalled(column, letters.next());
+        let mut settled = Settled { label, ..Settled::default() };
+        for (position, column) in table.columns.iter_mut().enumerate() {
+            let (mut candidates, declared) = (Candidates::recalled(column, letters.next()), column.clone());
+            // Between like columns a first load passes the values on untouched.
+            let is_alike = |wish: &Column| wish.is_declared_like(column);
+            let stays_home =
+                wishes.column(position).map_or(declared.untyped && wishes.engine == Some(ENGINE), is_alike);
+            if stays_home {
+                candidates.keep_spelling();
+            }
             candidates.settle(column);
-            candidates
-        };
-        let candidates = table.columns.iter_mut().map(settle).collect();
+            let has_no_affinity = !declared.limits.double_digits && (declared.untyped || declared.ty == Type::Binary);
+            settled
+                .keeps_class
+                .extend((stays_home && (has_no_affinity || column.ty == Type::Binary)).then_some(position));
+            settled.candidates.push(candidates);
+        }
+        settled.columns.clone_from(&table.columns);
         self.tables.resize_with(self.tables.len().max(number + 1), Settled::default);
-        self.tables[number] = Settled { label, columns: table.columns.clone(), candidates };
+        self.tables[number] = settled;
         table
     }
 
@@ -186,11 +233,8 @@ impl Site for SqliteSite {
             self.spool = SpooledTempFile::new(0);
             return Ok(None);
         };
-        let (Settled { label, columns, candidates }, mut data) = (&self.tables[table], vec![0; bytes]);
+        let mut data = vec![0; bytes];
         self.spool.read_exact(&mut data)?;
-        // A first load would find another type for the column, and so the next one will.
-        let misfit =
-            |column: &Column| needs_reload(format!("{label} has a new kind of value in the column {}", column.name));
-        Ok(Some((query, decode_rows((columns, candidates), &data, rows, Places::unordered(label.clone()), misfit)?)))
+        Ok(Some((query, self.tables[table].decode(&data, rows)?)))
     }
 }

@@ -246,6 +246,9 @@ fn each_missing_setting_or_grant_is_named(engine: Engine) {
     flow_of("ignored.t").try_catch_up().fails_with(&["binlog-ignore-db"]);
     flow_of("plain").try_catch_up().fails_with(&["plain has no transactions", "InnoDB"]);
     flow_of("child").try_catch_up().fails_with(&["of_parent", "ON DELETE CASCADE"]);
+    source.execute("create user partly; grant select (id) on t to partly; grant replication client, replication slave on *.* to partly");
+    let partly = Flow::new(&desk, &[&format!("{}#t", source.url_as("partly", "")), &target.table("t")]);
+    partly.try_catch_up().fails_with(&["SELECT on all of a table's columns"]);
     assert!(target.tables().iter().all(|table| table != "t"));
     flow_of("t").catch_up();
     assert_eq!(target.lines(ROWS), ["1|1"]);

@@ -228,9 +228,22 @@ fn a_logged_value_equals_the_loaded_one_in_sqlite() {
         "create table t (a text, b blob, c integer, d real, e decimal(9,2), f boolean, g date, h datetime, i json, j varchar(3),
            k int as (c / 2), primary key (a, b)) without rowid",
         "insert into t (a, b) values ('gone', x'00'), ('', x'');
-         insert into t values ('Süd 🌲', x'00ff', -9223372036854775807, 0.1, 12.5, 1, '2024-02-29', '2024-02-29 01:02:03.5', '{\"a\": 1}', 'abc');
+         insert into t values ('Süd 🌲', x'00ff', -9223372036854775807, 0.1, 12.5, 1, '2024-02-29', '2024-02-29T01:02:03.500', '{\"a\": 1}', 'abc');
          update t set b = x'01' where c < 0; delete from t where a = 'gone'",
     );
+}
+
+#[test]
+fn a_sqlite_value_does_not_change_its_storage_class_in_silence() {
+    let setup = "create table t (id integer primary key, loose); insert into t values (1, 5), (2, 'five')";
+    let (desk, source, target) = pair(Engine::Sqlite, setup);
+    let flow = Flow::of_table(&desk, &source, &target, &[]);
+    flow.catch_up();
+    source.execute("insert into t values (3, '6')");
+    flow.catch_up();
+    assert_eq!(target.lines("select typeof(loose) from t order by id"), ["integer", "text", "text"]);
+    source.execute("insert into t values (4, 7)");
+    flow.try_catch_up().fails_with(&["column loose", "is an integer", "--every"]);
 }
 
 #[test]

@@ -157,7 +157,7 @@ impl Replay {
         let what = format!("the binary log has other columns for {} than the catalog shows", table.name());
         Ok(match table.present().map(|(_, column)| (column.name.clone(), column.type_name())).eq(now) {
             true => Error::new(what)
-                .fix("grant this user SELECT on the whole table and add --rebuild, or poll with --every"),
+                .fix("make any hidden column show in the catalog and add --rebuild, or poll with --every"),
             false => needs_reload(what),
         })
     }

@@ -91,6 +91,14 @@ impl Settings {
     pub fn check(&self, session: &mut MySqlSession, schema: &str, tables: &[Described]) -> Result<()> {
         self.check_log(&mut session.client, schema)?;
         tables.iter().try_for_each(check_table)?;
+        // The catalog would hide the columns that this user may not read, and the log has them all.
+        for some in tables.chunks(200) {
+            let whole = |found: &Described| {
+                format!("SELECT 1 FROM (SELECT * FROM {} LIMIT 0) t", session.dialect.table(&found.table.name))
+            };
+            let sql = some.iter().map(whole).collect::<Vec<_>>().join(" UNION ALL ");
+            session.query(&sql).map_err(|error| error.at("following needs SELECT on all of a table's columns"))?;
+        }
         let names: Vec<String> = tables.iter().map(|found| found.table.name.name.clone()).collect();
         let chosen = format!(
             "table_schema = {} AND table_name IN ({})",

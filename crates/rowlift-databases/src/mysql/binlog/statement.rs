@@ -93,7 +93,8 @@ fn tokens(sql: &str, mode: u64) -> Vec<Token> {
             }
             // The server runs what such a comment holds.
             (Piece::Blank(_), _) => {
-                let code = text.strip_prefix("/*!").or(text.strip_prefix("/*M!")).unwrap_or_default();
+                let code =
+                    text.strip_prefix("/*!").or(text.strip_prefix("/*M!")).unwrap_or_default().replace("/*", " ");
                 found.extend(tokens(code.trim_start_matches(char::is_numeric).trim_end_matches("*/"), mode));
             }
             _ => found.push(Token::Sign(first)),
