@@ -3,7 +3,7 @@
 pub mod gather;
 pub mod triggers;
 
-use rowlift_core::change_log::ChangeLog;
+use rowlift_core::change_log::{ChangeLog, lost_position};
 use rowlift_core::{At, Error, ReadOptions, Result, TableName, names};
 
 use crate::catalog::{self, Described, Kind};
@@ -37,6 +37,17 @@ pub trait Capture: Sync {
 
     /// What the source keeps for a flow that has stored this position, in words such as `12 MB of log`.
     fn retained(&self, connection: &Connection, flow: &str, position: &str) -> Result<Option<String>>;
+}
+
+pub const POSITION_VERSION: u8 = 1;
+
+/// Reads a position that is a JSON object with a `version`.
+pub fn parse_position<P: serde::de::DeserializeOwned>(text: &str) -> Result<P> {
+    let known =
+        serde_json::from_str::<serde_json::Value>(text).ok().filter(|position| position["version"] == POSITION_VERSION);
+    known
+        .and_then(|position| serde_json::from_value(position).ok())
+        .ok_or_else(|| lost_position("the stored position is not one that this version reads"))
 }
 
 pub fn dropped_table(name: &str) -> Error {

@@ -11,14 +11,8 @@ use crate::live_harness::{Flow, RELOAD, counts};
 const ROWS: &str = "select * from t order by id";
 const TABLE: &str = "create table t (id int primary key, n int); insert into t values (1, 1)";
 
-macro_rules! on_both {
-    ($($check:ident),*) => {
-        on_every_engine!(@on mariadb, MariaDb; $($check),*);
-        on_every_engine!(@on mysql, MySql; $($check),*);
-    };
-}
-
-on_both!(
+on_two_engines!(
+    mariadb: MariaDb, mysql: MySql;
     unsigned_numbers_and_latin1_text_arrive_as_in_the_first_load,
     a_zero_date_is_reported_or_becomes_null,
     labels_that_the_catalog_cannot_spell_are_found_in_the_table,

@@ -199,5 +199,4 @@ fn a_logged_value_equals_the_loaded_one(engine: Engine) {
     }
 }
 
-on_every_engine!(@on mariadb, MariaDb; a_logged_value_equals_the_loaded_one);
-on_every_engine!(@on mysql, MySql; a_logged_value_equals_the_loaded_one);
+on_two_engines!(mariadb: MariaDb, mysql: MySql; a_logged_value_equals_the_loaded_one);

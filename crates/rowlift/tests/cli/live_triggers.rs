@@ -9,14 +9,8 @@ use crate::live_harness::{Flow, RELOAD, counts};
 const ROWS: &str = "select * from t order by id";
 const TABLE: &str = "create table t (id int primary key, n int); insert into t values (1, 1)";
 
-macro_rules! on_both {
-    ($($check:ident),*) => {
-        on_every_engine!(@on sqlite, Sqlite; $($check),*);
-        on_every_engine!(@on hana, Hana; $($check),*);
-    };
-}
-
-on_both!(
+on_two_engines!(
+    sqlite: Sqlite, hana: Hana;
     triggers_need_consent_and_reset_removes_them,
     the_owner_can_alter_other_columns_and_go_on_writing,
     a_dropped_trigger_or_log_table_is_reported,

@@ -19,6 +19,13 @@ macro_rules! on_every_engine {
     };
 }
 
+macro_rules! on_two_engines {
+    ($first:ident: $one:ident, $second:ident: $other:ident; $($check:ident),*) => {
+        on_every_engine!(@on $first, $one; $($check),*);
+        on_every_engine!(@on $second, $other; $($check),*);
+    };
+}
+
 mod conformance;
 mod connections;
 mod database_values;

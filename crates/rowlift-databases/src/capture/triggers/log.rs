@@ -13,7 +13,7 @@ use super::round::{self, Round};
 use super::waiting::{spans_query, waiting};
 use super::{Site, numbers};
 use crate::Connection;
-use crate::capture::LogOptions;
+use crate::capture::{LogOptions, parse_position};
 use crate::catalog::{Described, cells};
 use crate::session::{Purpose, Relation};
 
@@ -257,7 +257,7 @@ impl<S: Site> ChangeLog for Log<S> {
     }
 
     fn start(&mut self, position: &str) -> Result<()> {
-        let position = Position::parse(position).at(&self.connection)?;
+        let position = parse_position::<Position>(position).at(&self.connection)?;
         self.go_on_from(position).map_err(|error| self.explain(error)).at(&self.connection)
     }
 
@@ -266,7 +266,7 @@ impl<S: Site> ChangeLog for Log<S> {
     }
 
     fn acknowledge(&mut self, position: &str) -> Result<()> {
-        self.stored = Some(Position::parse(position)?).filter(|stored| stored.round > self.position.trimmed);
+        self.stored = Some(parse_position::<Position>(position)?).filter(|stored| stored.round > self.position.trimmed);
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ use rowlift_core::{Batch, Column, Error, Result, Table, TableName, Wishes};
 
 use self::objects::Objects;
 use self::position::Position;
-use super::{Capture, LogOptions};
+use super::{Capture, LogOptions, parse_position};
 use crate::Connection;
 use crate::catalog::Described;
 use crate::session::{Session, TextRow};
@@ -136,11 +136,11 @@ impl<S: Site> Capture for Triggers<S> {
     }
 
     fn shown(&self, position: &str) -> Option<String> {
-        Position::parse(position).ok().map(|position| format!("round {}", position.round))
+        parse_position::<Position>(position).ok().map(|position| format!("round {}", position.round))
     }
 
     fn retained(&self, connection: &Connection, flow: &str, position: &str) -> Result<Option<String>> {
-        let (mut site, waiting) = (S::open(connection, None)?, Position::parse(position)?.waiting());
+        let (mut site, waiting) = (S::open(connection, None)?, parse_position::<Position>(position)?.waiting());
         let is_log = |name: &TableName| name.name.ends_with(objects::LOG);
         let Some(log) = objects::found(&mut site, flow, None)?.into_iter().map(|object| object.name).find(is_log)
         else {

@@ -1,10 +1,8 @@
 //! Which rows of the log table a flow has applied.
 
-use rowlift_core::Result;
-use rowlift_core::change_log::lost_position;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u8 = 1;
+use crate::capture::POSITION_VERSION;
 
 /// The first and last of some ids that follow one another.
 pub type Span = [i64; 2];
@@ -23,12 +21,7 @@ pub struct Position {
 
 impl Position {
     pub fn first(load: i64) -> Self {
-        Self { version: VERSION, load, ..Self::default() }
-    }
-
-    pub fn parse(text: &str) -> Result<Position> {
-        let known = serde_json::from_str(text).ok().filter(|position: &Position| position.version == VERSION);
-        known.ok_or_else(|| lost_position("the stored position is not one that this version reads"))
+        Self { version: POSITION_VERSION, load, ..Self::default() }
     }
 
     pub fn text(&self) -> String {

@@ -33,7 +33,7 @@ use self::stream::Stream;
 use self::tables::Tables;
 use super::source;
 use crate::Connection;
-use crate::capture::{Capture, LogOptions, dropped_table};
+use crate::capture::{Capture, LogOptions, dropped_table, parse_position};
 use crate::catalog::{Described, cells};
 use crate::session::{Relation, Session};
 
@@ -63,11 +63,13 @@ impl Capture for Binlog {
     }
 
     fn shown(&self, position: &str) -> Option<String> {
-        Position::parse(position).ok().map(|Position { place, .. }| format!("{}:{}", place.file, place.offset))
+        parse_position::<Position>(position)
+            .ok()
+            .map(|Position { place, .. }| format!("{}:{}", place.file, place.offset))
     }
 
     fn retained(&self, connection: &Connection, _: &str, position: &str) -> Result<Option<String>> {
-        let place = Position::parse(position)?.place;
+        let place = parse_position::<Position>(position)?.place;
         let files = server::connect(connection)?.query("SHOW BINARY LOGS")?;
         let unread = files.into_iter().map(cells).skip_while(|[name, _]| *name != place.file);
         Ok(Some(match unread.map(|[_, bytes]| bytes.parse::<u64>().unwrap_or(0)).reduce(|sum, bytes| sum + bytes) {
@@ -158,7 +160,7 @@ impl ChangeLog for Log {
     }
 
     fn start(&mut self, position: &str) -> Result<()> {
-        let reading = Position::parse(position).and_then(|position| self.begin_reading(&position));
+        let reading = parse_position::<Position>(position).and_then(|position| self.begin_reading(&position));
         self.reading = Some(reading.at(&self.connection)?);
         Ok(())
     }

@@ -1,10 +1,9 @@
 //! Where a flow stands in the binary log.
 
-use rowlift_core::change_log::lost_position;
 use rowlift_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u8 = 1;
+use crate::capture::POSITION_VERSION;
 
 /// A point between two events. A log that was reset uses the same names and offsets again, so marks come with it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,11 +42,6 @@ pub struct Position {
 
 impl Position {
     pub fn text(place: &Place, tables: usize, shape: u64, time: i64) -> String {
-        serde_json::json!(Position { version: VERSION, place: place.clone(), tables, shape, time }).to_string()
-    }
-
-    pub fn parse(text: &str) -> Result<Position> {
-        let known = serde_json::from_str(text).ok().filter(|position: &Position| position.version == VERSION);
-        known.ok_or_else(|| lost_position("the stored position is not one that this version reads"))
+        serde_json::json!(Position { version: POSITION_VERSION, place: place.clone(), tables, shape, time }).to_string()
     }
 }
