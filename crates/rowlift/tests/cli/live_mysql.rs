@@ -18,6 +18,7 @@ on_two_engines!(
     labels_that_the_catalog_cannot_spell_are_found_in_the_table,
     old_events_keep_their_columns_through_several_alterations,
     other_alterations_load_the_rows_again,
+    a_table_without_a_key_has_whole_rows_in_its_changes,
     undone_rows_never_arrive,
     xa_transactions_arrive_when_they_commit,
     a_parallel_load_hands_over_under_a_writer,
@@ -127,6 +128,15 @@ fn other_alterations_load_the_rows_again(engine: Engine) {
     following.until_rows(&target, "select distinct d from t", ["6"]);
     source.execute("drop table t");
     following.ended().fails_with(&["t was dropped"]);
+}
+
+fn a_table_without_a_key_has_whole_rows_in_its_changes(engine: Engine) {
+    let (desk, source, target) = pair(engine, "create table t (id int, n int); insert into t values (1, 1), (2, 2)");
+    let flow = Flow::of_table(&desk, &source, &target, &["--key", "id"]);
+    flow.catch_up();
+    source.execute("update t set n = 5 where id = 1; update t set id = 3 where id = 2; insert into t values (4, null)");
+    flow.catch_up();
+    assert_eq!(target.lines(ROWS), ["1|5", "3|2", "4|NULL"]);
 }
 
 /// Adds so many rows of about 1 kB, with ids from 1000 on.

@@ -241,17 +241,36 @@ fn a_sqlite_value_does_not_change_its_storage_class_in_silence() {
 }
 
 #[test]
+fn a_new_kind_of_value_in_sqlite_widens_its_column_as_in_a_first_load() {
+    let (desk, source, _) = pair(
+        Engine::Sqlite,
+        "create table t (id integer primary key, n int, loose); insert into t values (1, 1, null)",
+    );
+    let flow = Flow::new(&desk, &[&source.table("t"), "out.jsonl", "--mode", "mirror", "--prepare-source"]);
+    flow.catch_up();
+    for (change, reloads) in
+        [("set loose = 5", true), ("set loose = 6", false), ("set n = 'many'", true), ("set n = 'more'", false)]
+    {
+        source.execute(&format!("update t {change}"));
+        assert_eq!(flow.has_to_reload(), reloads, "{change}");
+        assert_eq!(desk.text("out.jsonl"), desk.copy(&[&source.table("t"), "-", "--to", "jsonl"]).succeeds());
+    }
+}
+
+#[test]
 fn rows_that_sqlite_replaces_leave_the_target() {
     let indexes = "create unique index by_mail on t (lower(mail) desc, a % 2) where t.a > 2 /* , ( */";
     let tables = [
         "(id integer primary key, code text unique collate nocase, mail text, a int)",
         "(id text collate nocase primary key, code text unique on conflict replace, mail text, a int)",
         "(id text, code text, mail text, a int, primary key (id collate nocase), unique (code, a)) without rowid",
+        "(id int, code text unique, mail text, a int)",
     ];
     for (seed, table) in (0..).zip(tables) {
         let ((desk, source, target), mut rng) =
             (pair(Engine::Sqlite, &format!("create table t {table}")), Rng::with_seed(seed));
-        let flow = Flow::of_table(&desk, &source, &target, &[]);
+        let counted = "select cast(id as text) || '/' || code || '/' || mail || '/' || a as whole, count(*) as n from src group by 1";
+        let flow = Flow::of_table(&desk, &source, &target, &["--sql", counted]);
         flow.catch_up();
         let mut session = source.session();
         for round in 0..6 {
@@ -273,8 +292,8 @@ fn rows_that_sqlite_replaces_leave_the_target() {
                 });
             }
             assert!(!flow.has_to_reload());
-            let rows = "select * from t order by id collate binary";
-            assert_eq!(target.lines(rows), source.lines(rows), "{table}, round {round}");
+            let expected = source.lines(&format!("{} order by 1", counted.replace("src", "t")));
+            assert_eq!(target.lines("select * from t order by 1"), expected, "{table}, round {round}");
         }
     }
 }
