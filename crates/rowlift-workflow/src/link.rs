@@ -42,6 +42,7 @@ pub enum Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub call: Call,
+    pub is_live: bool,
     /// The step, the run and the inputs, to be stored in the target.
     pub mark: Option<[String; 3]>,
     /// How many connections it may open to each database.

@@ -64,6 +64,18 @@ impl Step {
     }
 }
 
+/// Huge pages speed a load up, and double the memory of a process that mostly waits. Children inherit the setting.
+pub fn use_huge_pages(is_on: bool) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it takes only integers, and changes nothing but how memory is backed.
+    unsafe {
+        let zero: libc::c_ulong = 0;
+        libc::prctl(libc::PR_SET_THP_DISABLE, libc::c_ulong::from(!is_on), zero, zero, zero);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = is_on;
+}
+
 fn examine(call: &Call, endpoints: &[Place]) -> Result<Needs, (Option<usize>, Failure)> {
     let mut needs = Needs::default();
     for Place { key, line, text } in endpoints {
@@ -104,7 +116,8 @@ fn is_repeatable(call: &Call) -> Result<bool> {
     }
 }
 
-fn work(Job { call, mark, shares, files }: Job) -> Result<Report> {
+fn work(Job { call, mark, shares, files, is_live }: Job) -> Result<Report> {
+    use_huge_pages(!is_live);
     SHARES.get_or_init(|| shares);
     let mark = mark.map(|[step, run, inputs]| Mark { step, run, inputs });
     let progress = Progress::default();
@@ -112,7 +125,7 @@ fn work(Job { call, mark, shares, files }: Job) -> Result<Report> {
         Kind::Copy => {
             let mut flow = parsed::<CopyArguments>(&call)?.flow()?;
             if flow.tracking.follow.is_none() {
-                confine(&mut flow.reading, &flow.transformation.with, files)?;
+                confine(&mut flow.reading, &flow.transformation.with, files);
             }
             let applied = reported_during(&progress, || match &mark {
                 Some(mark) => mark.copy(&flow, &progress),
@@ -125,7 +138,7 @@ fn work(Job { call, mark, shares, files }: Job) -> Result<Report> {
         }
         Kind::Diff => {
             let mut diff = parsed::<DiffArguments>(&call)?.diff(false)?;
-            confine(&mut diff.reading, &[], files)?;
+            confine(&mut diff.reading, &[], files);
             let summary = reported_during(&progress, || rowlift_flow::diff(&diff, &progress))?;
             Ok(Report::Done(Counts { read: summary.read, changes: summary.changes, rejected: 0 }))
         }
@@ -147,19 +160,19 @@ fn work(Job { call, mark, shares, files }: Job) -> Result<Report> {
 }
 
 /// Leaves out the files that have come since the run listed them.
-fn confine(reading: &mut Reading, others: &[(String, Endpoint)], listed: Option<Vec<PathBuf>>) -> Result<()> {
-    let Some(listed) = listed else { return Ok(()) };
+fn confine(reading: &mut Reading, others: &[(String, Endpoint)], listed: Option<Vec<PathBuf>>) {
+    let Some(listed) = listed else { return };
     let listed: HashSet<PathBuf> = listed.iter().filter_map(|file| file.canonicalize().ok()).collect();
     let mut only = HashSet::new();
     for endpoint in reading.sources.iter().chain(others.iter().map(|(_, endpoint)| endpoint)) {
         if let (Endpoint::Files(location), None) = (endpoint, endpoint.address()) {
-            let present = rowlift_files::present_files(location, &reading.files)?.into_iter();
+            // Whether a missing file is a fault is for the command to say.
+            let present = rowlift_files::present_files(location, &reading.files).into_iter().flatten();
             only.extend(present.filter(|file| file.canonicalize().is_ok_and(|real| listed.contains(&real))));
             only.insert(location.path.clone());
         }
     }
     reading.files.only = Some(only.into());
-    Ok(())
 }
 
 fn report<T>(applied: Applied<T>, counts: impl FnOnce(T) -> Counts) -> Report {

@@ -120,6 +120,7 @@ impl Run {
 
 impl Serve {
     pub fn run(&self) -> Result<()> {
+        step::use_huge_pages(false);
         let token = match &self.token_file {
             Some(path) => Some(std::fs::read_to_string(path).at(path.display())?.trim().into()),
             None => std::env::var(TOKEN_VARIABLE).ok(),

@@ -16,6 +16,10 @@ impl de::Error for Mistake {
         Mistake::new(0, format!("this must be {expected}"))
     }
 
+    fn missing_field(field: &'static str) -> Self {
+        Mistake::new(0, format!("the key {field} is missing")).fix(format!("add `{field}:`"))
+    }
+
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
         Mistake::unknown(0, "choice", variant, expected)
     }
@@ -38,7 +42,8 @@ impl Node {
     fn keyed(&self) -> Result<&[(String, Node)], Mistake> {
         match &self.value {
             Value::Map(_) | Value::Null => Ok(self.entries()),
-            _ => Err(Mistake::new(self.line, "this must be keys with values").fix("write `key: value` on each line")),
+            _ => Err(Mistake::new(self.line, "this must be keys with values")
+                .fix("write `name: …` on each line, without dashes")),
         }
     }
 }

@@ -7,7 +7,7 @@ use rowlift_core::{Error, Result, failpoint};
 
 use super::engine::{Engine, Event};
 use crate::inputs::Inputs;
-use crate::link::{Counts, Job, Order, PATIENCE, Pulse, Report};
+use crate::link::{Counts, Failure, Job, Order, PATIENCE, Pulse, Report};
 use crate::lock::Lock;
 use crate::moves::Move;
 use crate::pool::Permit;
@@ -69,7 +69,8 @@ impl Engine<'_> {
         (record.state, record.attempts, record.ended) = (State::Running, record.attempts + 1, None);
         record.started.get_or_insert(Utc::now().trunc_subsecs(3));
         record.output.clear();
-        self.tell(Some(step), Entry::new("step_started", format!("attempt {}", self.run.steps[step].attempts)));
+        let message = if record.attempts == 1 { "started".into() } else { format!("attempt {}", record.attempts) };
+        self.tell(Some(step), Entry::new("step_started", message));
         let moving = self.plan.tasks[step].as_move();
         let inputs = match self.inputs(step, moving.as_ref()) {
             Ok(inputs) => inputs,
@@ -147,6 +148,7 @@ impl Engine<'_> {
             self.workflow.watch.is_some() || self.workflow.steps.iter().any(|step| step.kind == Kind::Move);
         let job = Job {
             call: task.call.clone(),
+            is_live: step.is_live(),
             mark: (step.exactly_once && !step.is_handler() && !step.is_live()).then_some(mark),
             shares: task.shares.iter().map(|(database, (share, _))| (database.clone(), *share)).collect(),
             files: counts_files.then(|| inputs.all().map(|(file, _)| file.clone()).collect()),
@@ -232,7 +234,10 @@ impl Engine<'_> {
                 Err(Error::new(format!("timed out after {}", humantime::format_duration(timeout)))
                     .fix("raise the step's timeout, or find what it waits for"))
             }
-            (Some(Report::Failed(failure)), _) => Err(failure.into()),
+            (Some(Report::Failed(failure)), _) => {
+                let fix = failure.fix.as_ref().map(|fix| fix.replace("the current folder", "the workflow's folder"));
+                Err(Failure { fix, ..failure }.into())
+            }
             _ => Err(fate.unwrap_or_else(|| Error::new("the step ended without a result"))),
         };
         self.conclude(position, outcome, lasted, attempt.is_stopping && attempt.yields_to_run)

@@ -57,7 +57,10 @@ impl<'a> Engine<'a> {
         let slots = workflow.steps.iter().map(|_| Slot::default()).collect();
         let engine =
             Self { runner, workflow, plan, run, memories, slots, inbox, persists, stopping: None, alarm: None };
-        let origin = engine.run.resumes.map_or("begins".into(), |earlier| format!("goes on from run {earlier}"));
+        let origin = engine
+            .run
+            .resumes
+            .map_or("begins".into(), |earlier| format!("goes on from run {earlier}, for {}", engine.run.time));
         engine.tell(None, Entry::new("run_started", format!("run {} {origin}", engine.run.number)));
         notes.into_iter().for_each(|note| engine.tell(None, Entry::new("step_stale", note)));
         if let Some(file) = unread {
