@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
 
@@ -111,6 +111,13 @@ impl Batch {
             dropped: self.dropped,
             ..kept
         })
+    }
+
+    /// The cells of the given rows, which may repeat.
+    pub fn take(&self, rows: &[usize]) -> Result<Batch> {
+        let indices = UInt64Array::from_iter_values(rows.iter().map(|&row| row as u64));
+        let columns = self.columns.iter().map(|column| arrow_select::take::take(column, &indices, None));
+        Ok(Batch::new(columns.collect::<Result<_, _>>()?, rows.len(), Places::unordered(self.places.origin.clone())))
     }
 
     /// The given rows, which are in rising order.

@@ -61,6 +61,8 @@ pub struct Keying {
     pub time: Option<String>,
     /// No key comes twice, since it is the source's own primary key.
     pub is_unique: bool,
+    /// NULL is a value of the key like any other, as it is among the groups of a query.
+    pub takes_null: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,6 +102,11 @@ pub struct WriteOptions {
 }
 
 impl WriteOptions {
+    /// Whether a table that is not written by key loses its old rows.
+    pub fn swaps_keyless(&self) -> bool {
+        self.deletes_absent() && self.mode != Mode::History
+    }
+
     pub fn deletes_absent(&self) -> bool {
         matches!(self.mode, Mode::Replace | Mode::Mirror | Mode::History) && !self.partial
     }

@@ -266,6 +266,11 @@ pub trait Dialect: Send + Sync {
     /// A condition that holds if two values are not the same bytes. NULL equals NULL.
     fn differs(&self, column: &Column, left: &str, right: &str) -> String;
 
+    /// In a form that an index serves.
+    fn equal_or_both_null(&self, left: &str, right: &str) -> String {
+        format!("({left} = {right} OR {left} IS NULL AND {right} IS NULL)")
+    }
+
     /// Whether the column calls some unlike values equal, as a collation that ignores case does.
     fn compares_loosely(&self, _column: &Column) -> bool {
         false

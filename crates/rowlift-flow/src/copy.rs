@@ -216,6 +216,12 @@ impl Flow {
         flags.into_iter().find_map(|(flag, is_set)| is_set.then_some(flag))
     }
 
+    /// Whether a table without a key can be kept equal to its source, by replacing it and then finding whole rows.
+    pub(crate) fn follows_keyless(&self) -> bool {
+        let is_plain = self.scope.is_none() && self.keys.ignore.is_empty() && self.target.connection().is_some();
+        self.tracking.follow.is_some() && self.mode == Mode::Mirror && is_plain
+    }
+
     /// A dry run stages its rows only where the target must be asked what they would change.
     pub(crate) fn only_reads(&self) -> bool {
         self.dry_run && !self.mode.is_keyed()

@@ -20,6 +20,7 @@ pub struct Fitting<'a> {
     pub channels: Vec<Channel>,
     /// The channels by which rows meet the target's.
     key: &'a [usize],
+    takes_null: bool,
     /// What counts in a row that deletes.
     key_and_time: Vec<usize>,
     flow: &'a Flow,
@@ -51,6 +52,7 @@ impl<'a> Fitting<'a> {
             table: &settled.table,
             channels: settled.written.iter().zip(&planned.columns).map(channel).collect(),
             key: &planned.key,
+            takes_null: settled.takes_null,
             key_and_time: planned.key.iter().copied().chain(time).collect(),
             flow,
         }
@@ -102,7 +104,7 @@ impl<'a> Fitting<'a> {
                 .fix("check the source"));
         }
         let mut misfits = std::mem::take(&mut batch.misfits);
-        for channel in self.key.iter().filter_map(|&channel| self.channels.get(channel)) {
+        for channel in self.key.iter().filter(|_| !self.takes_null).filter_map(|&channel| self.channels.get(channel)) {
             let cells = &batch.columns[channel.position];
             let nulls = (0..batch.rows).filter(|_| cells.null_count() > 0).filter(|&row| cells.is_null(row));
             misfits.extend(nulls.map(|row| Misfit::cell(row, channel.position, b"", Unfit::NullKey)));

@@ -33,7 +33,9 @@ pub fn keep(inner: Box<dyn ChangeLog>, flow: &Flow, folder: &Path) -> Result<(Bo
         engine: flow.target.connection().map(|connection| connection.engine),
         key: flow.keys.key.clone(),
         // A plug-in would be started for every transaction.
-        keeps_versions: flow.mode == Mode::History && transformation.scripts.plug_in.is_none(),
+        keeps_versions: (flow.mode == Mode::History
+            || (flow.mode == Mode::Append && flow.target.connection().is_none()))
+            && transformation.scripts.plug_in.is_none(),
         memory: flow.memory,
         stated: [flow.reading.stated(), transformation.stated()].concat().join("\n"),
     };

@@ -80,6 +80,6 @@ impl KeyFlags {
             overwritten = table.column_names().into_iter().filter(|name| !named.contains(name)).collect();
         }
         let is_unique = !table.primary_key.is_empty() && table.primary_key.iter().all(|name| key.contains(name));
-        Ok(Keying { key, ignored, overwritten, time, is_unique: is_unique && !table.key_may_repeat })
+        Ok(Keying { key, ignored, overwritten, time, is_unique: is_unique && !table.key_may_repeat, takes_null: false })
     }
 }

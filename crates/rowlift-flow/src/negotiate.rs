@@ -1,10 +1,11 @@
 //! Agrees with the target on each table's name, and on its columns' names and types.
 
 use rowlift_core::{
-    Column, Error, ErrorKind, Load, Result, Sink, SinkTraits, Source, Table, TableName, Wishes, measure, names,
+    Column, Error, ErrorKind, Keying, Load, Result, Sink, SinkTraits, Source, Table, TableName, Wishes, measure, names,
 };
 
 use crate::attempt::Attempt;
+use crate::keys;
 use crate::matching::Matching;
 use crate::sources::Sources;
 
@@ -12,6 +13,8 @@ use crate::sources::Sources;
 pub struct Settled {
     pub table: Table,
     pub written: Vec<Written>,
+    /// See [`Keying::takes_null`].
+    pub takes_null: bool,
     /// What the source has and the target will not get.
     pub left_out: Vec<String>,
 }
@@ -49,13 +52,27 @@ impl Attempt<'_> {
                 let parent = tables.iter().position(|table| table.name == key.parent);
                 key.parent = parent.map_or_else(outside, |parent| names[parent].clone());
             }
-            let keying =
-                self.flow.mode.is_keyed().then(|| self.flow.keys.resolve(self.flow.mode, &table, existing.as_ref()));
-            let keying = keying.transpose().map_err(|error| self.unless_late(error.at(&settled.table.name.name)))?;
-            all_settled.push(settled);
+            let keying = self.keying(&table, existing.as_ref());
+            let keying = keying.map_err(|error| self.unless_late(error.at(&settled.table.name.name)))?;
+            all_settled
+                .push(Settled { takes_null: keying.as_ref().is_some_and(|keying| keying.takes_null), ..settled });
             loads.push(Load { table, existing, keying });
         }
         Ok((all_settled, loads))
+    }
+
+    fn keying(&self, table: &Table, existing: Option<&Table>) -> Result<Option<Keying>> {
+        let (flow, steps) = (self.flow, &self.flow.transformation);
+        let is_keyless =
+            flow.keys.key.is_empty() && table.primary_key.is_empty() && keys::of_target(existing, flow.mode).is_empty();
+        if !flow.mode.is_keyed() || (is_keyless && flow.follows_keyless()) {
+            return Ok(None);
+        }
+        // The same query without `--follow` needs no key, and gives its NULL group like any other.
+        let is_made_by_sql = !steps.is_row_wise() || (!steps.with.is_empty() && flow.keys.key.is_empty());
+        let keying = flow.keys.resolve(flow.mode, table, existing)?;
+        let may_be_null = table.columns.iter().any(|column| column.nullable && keying.key.contains(&column.name));
+        Ok(Some(Keying { takes_null: flow.tracking.follow.is_some() && is_made_by_sql && may_be_null, ..keying }))
     }
 
     /// A column that seems to be missing may come later in the input.
@@ -134,7 +151,7 @@ impl Attempt<'_> {
                 || pairs[position].is_some_and(|theirs| theirs.limits.finest_digits.is_some());
             Written { position, sampled: has_choice && !self.thorough }
         });
-        Ok((Settled { written: written.collect(), table, left_out }, target))
+        Ok((Settled { written: written.collect(), table, left_out, takes_null: false }, target))
     }
 }
 

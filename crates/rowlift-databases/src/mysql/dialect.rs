@@ -299,6 +299,10 @@ impl Dialect for MySql {
         collation.is_some_and(|name| !name.ends_with("_nopad_bin") && !name.ends_with("_0900_bin"))
     }
 
+    fn equal_or_both_null(&self, left: &str, right: &str) -> String {
+        format!("{left} <=> {right}")
+    }
+
     fn joins_need_indexes(&self) -> bool {
         true
     }

@@ -122,12 +122,8 @@ impl Dialect for Postgres {
 
     /// With no statistics of the scratch table, the planner would often read a whole target for a few rows.
     fn expect_changes(&self, indexed: bool) -> Option<String> {
-        let joins = if indexed {
-            "; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off"
-        } else {
-            ""
-        };
-        Some(format!("SET temp_buffers = '64MB'{joins}"))
+        let joins = ["hashjoin", "mergejoin", "material"].map(|kind| format!("; SET enable_{kind} = {}", !indexed));
+        Some(format!("SET temp_buffers = '64MB'{}", joins.concat()))
     }
 
     fn type_exists(&self, name: &str) -> Option<String> {

@@ -49,6 +49,7 @@ pub struct Live {
     /// The scratch table can say which cells a row omits.
     pub omits: bool,
     pub has_deletes: bool,
+    pub has_null_key: bool,
     pub puts: u64,
     /// Rows that differ are deleted and inserted, and not updated.
     pub reinserts: bool,
@@ -100,6 +101,11 @@ impl Job {
             has_triggers: in_place.is_some_and(|found| found.has(TRIGGER)),
             overrides_conflicts: in_place.is_none_or(Described::overrides_conflicts),
         }
+    }
+
+    /// Whether a scratch row may have NULL in its key.
+    pub fn meets_null(&self) -> bool {
+        self.keying.as_ref().is_some_and(|keying| keying.takes_null) && self.live.is_none_or(|live| live.has_null_key)
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -6,9 +6,11 @@ use arrow_array::{ArrayRef, Int64Array, StringArray, make_array};
 use rowlift_core::change_log::{altered, needs_reload};
 use rowlift_core::values::Conversion;
 use rowlift_core::{
-    At, Batch, Changes, Error, ErrorKind, Op, Position, Receipt, Refusal, Result, Sink, Type, WriteOptions, failpoint,
+    At, Batch, Changes, Error, ErrorKind, Mode, Op, Position, Receipt, Refusal, Result, Sink, Type, WriteOptions,
+    failpoint,
 };
 
+use super::bag::delete_copies;
 use super::history::Clock;
 use super::job::{Job, Live, Route, Schedule};
 use super::leftovers::take_flow_lease;
@@ -27,6 +29,7 @@ use crate::session::{Rows, Session};
 const WORN_ROWS: usize = 5000;
 
 /// Changes of one table in the target's types, with at most one for each key.
+#[derive(Default)]
 pub struct LiveRows {
     pub load: usize,
     pub batch: Batch,
@@ -42,6 +45,8 @@ pub struct LiveTables {
     /// For each job, the rows that have passed through its scratch table, and its history's clock.
     wear: Vec<usize>,
     clocks: Vec<Option<Clock>>,
+    /// Each table that has a key has an index for it.
+    is_indexed: bool,
     is_open: bool,
 }
 
@@ -52,6 +57,7 @@ impl LiveTables {
             sink: DatabaseSink::open(connection, &options)?,
             wear: Vec::new(),
             clocks: Vec::new(),
+            is_indexed: false,
             is_open: false,
         })
     }
@@ -75,18 +81,19 @@ impl LiveTables {
             let firsts = table.indexes.iter().filter_map(|index| Some(&index.columns.first()?.0));
             table.primary_key.first().into_iter().chain(firsts).any(|first| keying.key.contains(first))
         };
-        session
-            .execute_all(dialect.expect_changes(schedule.jobs.iter().all(is_indexed)).as_slice())
-            .at(&*connection)?;
+        self.is_indexed = schedule.jobs.iter().all(is_indexed);
+        session.execute_all(dialect.expect_changes(self.is_indexed).as_slice()).at(&*connection)?;
         let mut jobs = schedule.jobs.clone();
         for job in &mut jobs {
             let label = connection.table_label(&job.table.name);
             ddl::create_types(&mut **session, job).at(&label)?;
             session.execute_all(&ddl::add_columns(&**dialect, job)).at(&label)?;
-            let is_direct = job.keying.is_none() && job.rounded_columns().next().is_none() && !options.set_aside;
+            let is_direct =
+                options.mode == Mode::Append && job.rounded_columns().next().is_none() && !options.set_aside;
             job.route = if is_direct { Route::Direct } else { Route::Scratch };
             job.live = Some(Live { omits: omits[job.load], ..Live::default() });
-            (job.numbered, job.has_ops) = (options.set_aside, job.keying.is_some());
+            (job.numbered, job.has_ops) =
+                (options.set_aside || (job.keying.is_none() && !is_direct), job.keying.is_some());
             if job.route == Route::Scratch {
                 match dialect.private_name(job.staging.name.clone()) {
                     Some(name) => job.staging = name,
@@ -150,13 +157,36 @@ impl LiveTables {
         }
         let changes = outcome?;
         for (job, rows) in touched.jobs.iter().zip(&all).filter(|(job, _)| job.route == Route::Scratch) {
-            let (wear, dialect) = (&mut self.wear[position(rows)], &self.sink.dialect);
-            *wear += rows.batch.rows;
-            let truncate = dialect.truncate_private(&job.staging).filter(|_| *wear >= WORN_ROWS).inspect(|_| *wear = 0);
-            let empty = truncate.unwrap_or_else(|| format!("DELETE FROM {}", dialect.table(&job.staging)));
-            self.sink.session.execute(&empty).at(&self.sink.connection)?;
+            self.empty_scratch(job, position(rows), rows.batch.rows)?;
         }
         Ok(changes)
+    }
+
+    /// Deletes so many `copies` of each row from a table that has no key.
+    pub fn remove(&mut self, load: usize, batch: &Batch, copies: &[u64]) -> Result<Changes> {
+        self.begin()?;
+        let schedule = self.sink.schedule.clone();
+        let (position, job) = schedule.for_load(load)?;
+        let (label, mut job) = (self.sink.label(job), job.clone());
+        let rows = |batch| LiveRows { load, batch, ..LiveRows::default() };
+        self.stage(&mut job, position, &rows(batch.clone()), &Numbering::default()).at(&label)?;
+        let DatabaseSink { session, dialect, .. } = &mut self.sink;
+        session.execute_all(dialect.expect_changes(false).as_slice())?;
+        let (deleted, spared) = delete_copies(&mut **session, &job, batch, copies).at(&label)?;
+        session.execute_all(dialect.expect_changes(self.is_indexed).as_slice())?;
+        self.empty_scratch(&job, position, batch.rows)?;
+        for some in spared.chunks(1 << 16) {
+            self.write(vec![rows(batch.take(some)?)], &mut |refusal| Err(Error::new(refusal.reason)))?;
+        }
+        Ok(Changes { deleted, ..Changes::default() })
+    }
+
+    fn empty_scratch(&mut self, job: &Job, position: usize, rows: usize) -> Result<()> {
+        let (wear, dialect) = (&mut self.wear[position], &self.sink.dialect);
+        *wear += rows;
+        let truncate = dialect.truncate_private(&job.staging).filter(|_| *wear >= WORN_ROWS).inspect(|_| *wear = 0);
+        let empty = truncate.unwrap_or_else(|| format!("DELETE FROM {}", dialect.table(&job.staging)));
+        self.sink.session.execute(&empty).map(drop).at(&self.sink.connection)
     }
 
     /// Deletes all rows of some tables, as far as the mode and scope say so.
@@ -199,6 +229,8 @@ impl LiveTables {
     fn stage(&mut self, job: &mut Job, position: usize, rows: &LiveRows, numbering: &Numbering) -> Result<()> {
         let (session, batch) = (&mut *self.sink.session, &rows.batch);
         let (mut staged, mut live) = (numbering.extend(job, None, batch), job.live.unwrap_or_default());
+        let mut key = job.keying.iter().flat_map(|keying| &keying.key).filter_map(|name| job.table.position(name));
+        live.has_null_key = key.any(|position| batch.columns[position].null_count() > 0);
         live.has_deletes = batch.ops.contains(&Op::Delete);
         live.puts = (batch.rows - batch.ops.iter().filter(|&&op| op != Op::Put).count()) as u64;
         if let (Some(clock), Some([from, ..])) = (&mut self.clocks[position], &job.versions) {

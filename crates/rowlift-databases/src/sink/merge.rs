@@ -52,6 +52,20 @@ pub fn insert(dialect: &dyn Dialect, job: &Job, condition: &str, more: &[(String
     Step { sql, rows, effect: INSERTS, needs_rows }
 }
 
+/// That a scratch row has the key of the table called `alias`.
+fn same_key(dialect: &dyn Dialect, job: &Job, alias: &str) -> String {
+    let key = job.keying.iter().flat_map(|keying| &keying.key).filter_map(|name| job.column(name));
+    let same = |column: &Column| {
+        let [staged, own] = ["s", alias].map(|alias| format!("{alias}.{}", dialect.quote(&column.name)));
+        if column.nullable && job.meets_null() {
+            dialect.equal_or_both_null(&staged, &own)
+        } else {
+            format!("{staged} = {own}")
+        }
+    };
+    key.map(same).collect::<Vec<_>>().join(" AND ")
+}
+
 pub struct Merge<'a> {
     pub dialect: &'a dyn Dialect,
     pub job: &'a Job,
@@ -71,7 +85,7 @@ impl<'a> Merge<'a> {
     pub fn of(dialect: &'a dyn Dialect, job: &'a Job, options: &'a WriteOptions) -> Option<Self> {
         let (keying, target) = (job.keying.as_ref()?, dialect.table(job.destination()));
         let t = dialect.target_alias(&target);
-        let matched = equal(dialect, ("s", &keying.key), (&t, &keying.key));
+        let matched = same_key(dialect, job, &t);
         let (from_target, scratch) = (dialect.aliased(&target), dialect.table(&job.staging));
         Some(Self { dialect, job, keying, options, target, t, from_target, scratch, matched })
     }
@@ -83,13 +97,13 @@ impl<'a> Merge<'a> {
 
     /// That some scratch row meets a condition, and has the key of the table called `alias`.
     fn is_staged(&self, alias: &str, condition: &str) -> String {
-        let matched = equal(self.dialect, ("s", &self.keying.key), (alias, &self.keying.key));
+        let matched = same_key(self.dialect, self.job, alias);
         format!("EXISTS (SELECT 1 FROM {} s WHERE {matched} AND {condition})", self.scratch)
     }
 
     /// The same for a few scratch rows, spelled so that the engine starts from those.
     fn is_among_staged(&self, alias: &str, condition: &str) -> String {
-        if !self.dialect.traits().scans_for_exists {
+        if !self.dialect.traits().scans_for_exists || self.job.meets_null() {
             return self.is_staged(alias, condition);
         }
         let [ours, staged] = [alias, "s"].map(|alias| prefixed(self.dialect, alias, &self.keying.key).join(", "));

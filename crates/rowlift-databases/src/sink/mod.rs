@@ -3,6 +3,7 @@
 //! Rows take one of three routes. They go *directly* into the target inside the publishing transaction, or in
 //! parallel into a table that is then *renamed*, or into a *scratch* table from which SQL moves them.
 
+mod bag;
 mod ddl;
 mod duplicates;
 mod history;
@@ -143,7 +144,7 @@ impl DatabaseSink {
         if self.schedule.is_direct() {
             self.begin()?;
             self.create_in_place()?;
-            if self.options.mode == Mode::Replace {
+            if self.options.swaps_keyless() {
                 self.deleted = moving::empty_targets(&mut *self.session, &self.schedule).at(&self.connection)?;
             }
         }

@@ -76,8 +76,11 @@ impl<'a> Move<'a> {
                 unique: false,
                 columns: columns.iter().map(|name| (name.clone(), false)).collect(),
             };
-            let by_key =
-                job.keying.as_ref().filter(|_| dialect.joins_need_indexes()).map(|keying| index("key", &keying.key));
+            let by_key = job
+                .keying
+                .as_ref()
+                .filter(|keying| dialect.joins_need_indexes() || keying.takes_null)
+                .map(|keying| index("key", &keying.key));
             let by_row = (job.numbered && options.set_aside).then(|| index("row", &[ROW.into()]));
             let indexes: Vec<Index> = by_key.into_iter().chain(by_row).collect();
             session.execute_all(&dialect.create_indexes(&job.staging, &job.table, &indexes)).at(self.label(job))?;
@@ -131,7 +134,7 @@ impl<'a> Move<'a> {
         let unchecked = dialect.check_references(false).filter(|_| tangled);
         session.execute_all(unchecked.as_slice())?;
 
-        if options.mode == Mode::Replace && !unnamed {
+        if options.swaps_keyless() && !unnamed && self.schedule.jobs.iter().any(|job| job.keying.is_none()) {
             let deleted = empty_targets(session, self.schedule).at(self.connection)?;
             self.changes.iter_mut().zip(deleted).for_each(|(changes, deleted)| changes.deleted += deleted);
         }

@@ -182,6 +182,15 @@ impl Planner<'_> {
                 left_out.push(format!("uniqueness of the index {}", index.name));
             }
             left_out.extend(foreign_keys.drain(..).map(|key| format!("foreign key to {}", key.parent.name)));
+            if load.keying.as_ref().is_some_and(|keying| keying.takes_null) && !load.table.primary_key.is_empty() {
+                let Table { name, primary_key, indexes, .. } = &mut load.table;
+                let columns = primary_key.drain(..).map(|name| (name, false)).collect();
+                indexes.push(Index {
+                    name: format!("{}_key", name.name),
+                    unique: self.options.mode != Mode::History,
+                    columns,
+                });
+            }
         }
         for load in loads.iter_mut().filter(|load| load.existing.is_none() && !self.dialect.traits().enforces_keys) {
             let Table { indexes, foreign_keys, left_out, .. } = &mut load.table;

@@ -145,6 +145,10 @@ impl Dialect for Sqlite {
         vec![checks, "BEGIN IMMEDIATE".into(), format!("PRAGMA defer_foreign_keys = {}", transaction.tangled)]
     }
 
+    fn equal_or_both_null(&self, left: &str, right: &str) -> String {
+        format!("{left} IS {right}")
+    }
+
     fn joins_need_indexes(&self) -> bool {
         true
     }

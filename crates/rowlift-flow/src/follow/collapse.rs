@@ -4,7 +4,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_row::{RowConverter, SortField};
 use arrow_select::interleave::interleave;
 use rowlift_core::change_log::{ChangedRows, RowChange};
-use rowlift_core::{Batch, Misfit, Op, Places, Result};
+use rowlift_core::{Batch, Error, Misfit, Op, Places, Result};
 
 /// A batch's position among the changes, and a row's in the batch.
 type Row = (usize, usize);
@@ -59,6 +59,24 @@ pub fn collapse(all: &[ChangedRows], key: &[usize], rules: Rules) -> Result<Vec<
         }
     }
     sets.iter().enumerate().map(|(number, rows)| changes.set(rows, key, number == 0)).collect()
+}
+
+/// For a table without a key: the rows that it gains, and those that it loses, each once with its number of copies.
+pub fn balance(all: &[ChangedRows]) -> Result<(Batch, (Batch, Vec<u64>))> {
+    let (changes, every) = (Changes { all, origins: Vec::new() }, Vec::from_iter(0..all[0].batch.columns.len()));
+    let (mut added, mut removed, mut copies) = (Vec::new(), Vec::new(), Vec::new());
+    for same in sorted_by_key(all, &every)?.chunk_by(|a, b| a.0 == b.0) {
+        let gain: isize =
+            same.iter().map(|&(_, row)| if changes.kind(row) == RowChange::Delete { -1 } else { 1 }).sum();
+        if gain < 0 {
+            removed.push(same[0].1);
+            copies.push(gain.unsigned_abs() as u64);
+        } else {
+            added.extend(std::iter::repeat_n(same[0].1, gain as usize));
+        }
+    }
+    let batch = |rows: &[Row]| Ok::<_, Error>(Batch { ops: Vec::new(), ..changes.set(rows, &[], true)?.batch });
+    Ok((batch(&added)?, (batch(&removed)?, copies)))
 }
 
 /// All rows with a number for their key, ordered by that and then by time.

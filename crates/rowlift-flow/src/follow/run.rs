@@ -74,7 +74,7 @@ impl Follower<'_> {
         let (keys, omits) = (&flow.keys, pipeline.tables.iter().any(|logged| !logged.omissible.is_empty()));
         let may_be_stale =
             flow.rejects.is_some() || flow.mode == Mode::New || !keys.ignore.is_empty() || keys.valid_from.is_some();
-        let pipeline = match self.other_key(&pipeline.tables)? {
+        let mut pipeline = match self.other_key(&pipeline.tables)? {
             key if key.is_some() || (omits && may_be_stale && flow.mode.is_keyed()) => {
                 drop(pipeline);
                 flow.keys.key = key.unwrap_or(flow.keys.key);
@@ -82,21 +82,25 @@ impl Follower<'_> {
             }
             _ => pipeline,
         };
-        match pipeline.tables.iter().find(|logged| logged.table.primary_key.is_empty() && flow.mode.is_keyed()) {
-            Some(Logged { table, .. }) if pipeline.many => {
-                Err(Error::new(format!("{} has no primary key", table.name.name)).fix(format!(
-                    "give it one, or add --exclude {} and follow it by itself with --key or --mode append",
-                    table.name.name
-                )))
+        let keyless = pipeline
+            .tables
+            .iter()
+            .map(|logged| &logged.table)
+            .filter(|table| table.primary_key.is_empty() && flow.mode.is_keyed());
+        for table in keyless {
+            let name = &table.name.name;
+            if !self.flow.follows_keyless() {
+                let fix = match pipeline.many {
+                    true => format!("give it one, or add --exclude {name} and follow it by itself"),
+                    false => format!("name it with --key; the columns are {}", names::listed(&table.column_names())),
+                };
+                return Err(Error::new(format!("this mode needs a key, and {name} has none that can be told")).fix(fix));
             }
-            Some(Logged { table, .. }) => {
-                Err(Error::new("following needs a key for the target's rows, and none can be told").fix(format!(
-                    "name it with --key, or only add rows with --mode append; the columns are {}",
-                    names::listed(&table.column_names())
-                )))
-            }
-            None => Ok(pipeline),
+            pipeline
+                .explanation
+                .push(format!("{name} has no key, so the whole target is searched for each change; --key names one"));
         }
+        Ok(pipeline)
     }
 
     /// The key that the user or the target has, if that is not the log's.
@@ -145,6 +149,9 @@ impl Follower<'_> {
             pipeline.explanation.iter().for_each(|line| self.progress.notify(format!("Live: {line}")));
             if let ([only], true) = (&pipeline.tables[..], flow.mode.is_keyed()) {
                 flow.keys.key.clone_from(&only.table.primary_key);
+            }
+            if flow.mode == Mode::Mirror && pipeline.tables.iter().any(|logged| logged.table.primary_key.is_empty()) {
+                flow.mode = Mode::Replace;
             }
         }
         run_once(&flow, self.progress, &mut Flow::open_sources)

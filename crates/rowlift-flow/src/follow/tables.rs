@@ -6,11 +6,11 @@ use rowlift_core::change_log::{ChangedRows, Logged, RowChange, TableChange, need
 use rowlift_core::{Error, ErrorKind, Fault, Mode, Op, PlannedLoad, Result, Source, WriteOptions};
 use rowlift_databases::{Connection, LiveRows, LiveTables};
 
-use super::collapse::{Rules, Set, collapse};
+use super::collapse::{Rules, Set, balance, collapse};
 use super::row_by_row::{SharedLog, Window};
 use super::run::Target;
 use crate::attempt::Attempt;
-use crate::fitting::Fitting;
+use crate::fitting::{Fitted, Fitting};
 use crate::negotiate::Settled;
 use crate::rejects::{RejectsFile, fault_of};
 use crate::sources::Sources;
@@ -121,7 +121,11 @@ impl Tables {
             for changes in &mut all {
                 self.rejects.extend(Fitting::take_dropped(&mut changes.batch, &self.flow)?);
             }
-            sets.push((table, self.sets(table, all)?.into_iter()));
+            if self.flow.mode.is_keyed() && self.legs[table].1.key.is_empty() {
+                self.write_keyless(table, all)?;
+            } else {
+                sets.push((table, self.sets(table, all)?.into_iter()));
+            }
         }
         loop {
             let round: Vec<(usize, Set)> =
@@ -130,11 +134,38 @@ impl Tables {
                 return Ok(());
             }
             let rows = round.into_iter().map(|(table, set)| self.fit(table, set)).collect::<Result<Vec<_>>>()?;
-            let rejects = &mut self.rejects;
-            self.summary.changes += self.live.write(rows, &mut |refusal| {
-                rejects.push(fault_of(refusal));
-                Ok(())
-            })?;
+            self.write_rows(rows)?;
+        }
+    }
+
+    fn write_rows(&mut self, rows: Vec<LiveRows>) -> Result<()> {
+        let rejects = &mut self.rejects;
+        self.summary.changes += self.live.write(rows, &mut |refusal| {
+            rejects.push(fault_of(refusal));
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    /// Rows are compared as the target holds them, so they are converted first.
+    fn write_keyless(&mut self, table: usize, mut all: Vec<ChangedRows>) -> Result<()> {
+        let (settled, planned, _) = &self.legs[table];
+        let fitting = Fitting::new(settled, planned, &self.flow);
+        for changes in &mut all {
+            let Fitted { converted, sent, misfits, .. } = fitting.fit(&mut changes.batch, &[])?;
+            // A row that goes was set aside when it came.
+            let arriving = misfits.iter().filter(|misfit| changes.kinds[misfit.row] != RowChange::Delete);
+            self.rejects.extend(arriving.map(|misfit| fitting.fault(&changes.batch, misfit)));
+            let kinds = sent.map_or(changes.kinds.clone(), |sent| sent.iter().map(|&row| changes.kinds[row]).collect());
+            *changes = ChangedRows { batch: converted, kinds, ..ChangedRows::default() };
+        }
+        let (added, (removed, copies)) = balance(&all)?;
+        if removed.rows > 0 {
+            self.summary.changes += self.live.remove(table, &removed, &copies)?;
+        }
+        match added.rows {
+            0 => Ok(()),
+            _ => self.write_rows(vec![LiveRows { load: table, batch: added, ..LiveRows::default() }]),
         }
     }
 }

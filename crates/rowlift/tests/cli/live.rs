@@ -1,5 +1,6 @@
 //! `--follow` from every engine that has a log, and into every engine.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -158,6 +159,53 @@ fn an_added_column_flows_through(source: Database, target: Database) {
     following.until_rows(&target, "select id, e from t order by id", ["1|7", "2|8", "3|7"]);
 }
 
+fn a_table_without_a_key_keeps_its_copies(source: Database, target: Database) {
+    let (desk, mut rng) = (Desk::new(), Rng::with_seed(5));
+    source.execute("create table t (a int, s varchar(5), x double precision); insert into t values (1, 'a', 0.1)");
+    target.execute("create table t (a int, s varchar(5), x double precision); insert into t values (9, 'old', 9)");
+    let flow = Flow::of_table(&desk, &source, &target, &[]);
+    let sorted = |database: &Database| {
+        database.lines("select a, s, count(x), count(*) from t group by a, s").into_iter().collect::<BTreeSet<_>>()
+    };
+    for _ in 0..5 {
+        for _ in 0..12 {
+            let (a, s) = (["1", "2", "null"][rng.usize(..3)], ["'a'", "'b'", "null"][rng.usize(..3)]);
+            source.execute(&match rng.u8(..8) {
+                0 => format!("delete from t where a = {a} and s = {s}"),
+                1 => format!("update t set s = {s} where a = {a}"),
+                2 if source.engine() == Engine::Postgres => {
+                    "delete from t where ctid = (select min(ctid) from t)".into()
+                }
+                _ => format!("insert into t values ({a}, {s}, 0.1)"),
+            });
+        }
+        flow.catch_up();
+        assert_eq!(sorted(&target), sorted(&source));
+    }
+}
+
+fn groups_may_be_null_or_be_one(source: Database, target: Database) {
+    let desk = Desk::new();
+    table_of(&source, &["1, 1, 'a'", "2, 2, null"]);
+    let queries =
+        [("u", "select s, count(n) as c from t group by s"), ("v", "select min(s) as s, count(n) as c from t")];
+    for changes in
+        ["update t set n = 1", "update t set s = null", "update t set s = 'b'", "insert into t values (3, 3, null)"]
+    {
+        source.execute(changes);
+        for (table, sql) in queries {
+            let flow = Flow::new(&desk, &[&source.table("t"), &target.table(table), "--sql", sql, "--prepare-source"]);
+            flow.with(if changes.starts_with("insert") { &["--rebuild"] } else { &[] }).catch_up();
+            let sorted = |lines: Vec<String>| lines.into_iter().collect::<BTreeSet<_>>();
+            assert_eq!(
+                sorted(target.lines(&format!("select s, c from {table}"))),
+                sorted(source.lines(sql)),
+                "{changes}"
+            );
+        }
+    }
+}
+
 /// Makes a test of each function for each pair of engines.
 macro_rules! between {
     ($checks:tt; $($module:ident: $source:ident -> $target:ident),*) => { $(between!(@pair $module, $source, $target, $checks);)* };
@@ -179,7 +227,9 @@ between!(
         kills_neither_lose_nor_split_a_transaction,
         appended_rows_arrive_once_across_kills,
         history_has_a_version_for_each_transaction,
-        an_added_column_flows_through
+        an_added_column_flows_through,
+        a_table_without_a_key_keeps_its_copies,
+        groups_may_be_null_or_be_one
     ];
     postgres_to_postgres: Postgres -> Postgres,
     postgres_to_sqlite: Postgres -> Sqlite,

@@ -144,14 +144,9 @@ fn a_table_without_a_key_is_refused_and_its_owner_can_go_on() {
     let (desk, source, target) = pair("create table t (a int); insert into t values (1)", Engine::Sqlite);
     let flow = plain(&desk, &source, &target);
     flow.try_catch_up().fails_with(&["no primary key", "REPLICA IDENTITY FULL", "--prepare-source"]);
-    flow.with(&["--prepare-source"]).try_catch_up().fails_with(&["needs a key", "--mode append"]);
+    flow.with(&["--prepare-source", "--mode", "upsert"]).try_catch_up().fails_with(&["needs a key", "--key"]);
     source.execute("update t set a = 2");
     assert_nothing_is_left(&source);
-    let appends = flow.with(&["--prepare-source", "--mode", "append"]);
-    appends.catch_up();
-    source.execute("insert into t values (2)");
-    appends.catch_up();
-    assert_eq!(target.lines("select a from t"), ["2", "2"]);
 }
 
 #[test]
