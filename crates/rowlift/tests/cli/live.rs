@@ -164,6 +164,10 @@ fn a_table_without_a_key_keeps_its_copies(source: Database, target: Database) {
     source.execute("create table t (a int, s varchar(5), x double precision); insert into t values (1, 'a', 0.1)");
     target.execute("create table t (a int, s varchar(5), x double precision); insert into t values (9, 'old', 9)");
     let flow = Flow::of_table(&desk, &source, &target, &[]);
+    if source.engine() == Engine::Hana {
+        flow.try_catch_up().fails_with(&["no primary key", "--every"]);
+        return;
+    }
     let sorted = |database: &Database| {
         database.lines("select a, s, count(x), count(*) from t group by a, s").into_iter().collect::<BTreeSet<_>>()
     };

@@ -23,6 +23,7 @@ use super::mirror::Prepared;
 use super::pipeline::{Basis, Inputs, Pipeline};
 use super::scripted::read_all;
 use super::states::{About, Position, States, VERSION};
+use super::widening::{Narrowed, refill};
 
 /// Some tables of a log, before any row is read.
 struct Described<'l> {
@@ -80,6 +81,8 @@ struct Following {
     agenda: VecDeque<Task>,
     /// For each pipeline that has taken changes, their time.
     open: Vec<Option<Option<i64>>>,
+    /// The target is known to have a position in this state.
+    is_chosen: bool,
 }
 
 impl Kept {
@@ -181,17 +184,59 @@ impl Kept {
             results.push(Box::new(pipeline.output.first_rows(&mut work)?));
             self.pipelines.push(pipeline);
         }
+        Ok((results, self.complete(state, work)?))
+    }
+
+    fn complete(&self, state: u64, mut work: Work) -> Result<Mark> {
         work.store.compact()?;
         let (mark, tables) =
             (work.store.commit()?, self.pipelines.iter().map(|pipeline| pipeline.findings.clone()).collect());
-        self.states.complete(state, &About { version: VERSION, fingerprint: self.fingerprint(), tables })?;
-        Ok((results, mark))
+        self.states.complete(state, &About { version: VERSION, fingerprint: self.fingerprint(), tables }).map(|()| mark)
+    }
+
+    /// Makes a new state from an old one, if all that has changed is that inputs have more columns.
+    fn widen(&mut self, old: u64, mark: Mark, about: &About) -> Result<Option<(u64, Mark)>> {
+        // What never changes is not mirrored, and a script may make anything of a new column.
+        if self.logged.iter().any(|logged| logged.is_static) || self.recipe.settings().scripted.is_some() {
+            return Ok(None);
+        }
+        self.pipelines.clear();
+        for ((index, logged), findings) in self.logged.chunks(self.width()).enumerate().zip(&about.tables) {
+            let (first_tree, first) = (self.next_tree(), index * self.width());
+            let mut inputs = Narrowed::new(Described { log: &mut *self.inner, first, logged }, findings);
+            let Ok(pipeline) = Pipeline::plan(&*self.recipe, &mut inputs, Basis::Earlier(findings), first_tree) else {
+                return Ok(None);
+            };
+            self.pipelines.push(pipeline);
+        }
+        if self.fingerprint() != about.fingerprint {
+            return Ok(None);
+        }
+        let (before, state) = (std::mem::take(&mut self.pipelines), self.states.create()?);
+        let store = self.work(|memory| Store::open(&self.states.path(old), memory, mark), false)?.store;
+        let mut work = self.work(|memory| Ok(Store::create(&self.states.path(state), memory)), true)?;
+        self.plan(Some(about))?;
+        for (pipeline, before) in self.pipelines.iter_mut().zip(&before) {
+            for (mirror, before) in pipeline.mirrors.iter_mut().zip(&before.mirrors) {
+                if !refill(&store, before, mirror, &mut work)? {
+                    return Ok(None);
+                }
+            }
+            pipeline.evaluate(&*self.recipe, &mut work)?;
+            pipeline.output.first_rows(&mut work)?;
+        }
+        Ok(Some((state, self.complete(state, work)?)))
     }
 
     /// Does one task, and gives the end of a piece if one is due.
     fn advance(&mut self, task: Task, following: &mut Following, bytes: usize) -> Result<Option<End>> {
-        let (Following { work, agenda, open, mark }, width) = (following, self.width());
+        let (Following { work, agenda, open, mark, .. }, width) = (following, self.width());
         match task {
+            Task::Take(table, ref change)
+                if matches!(**change, TableChange::Clear) && open[table / width].flatten().is_some() =>
+            {
+                [task, Task::Evaluate(table / width)].into_iter().for_each(|task| agenda.push_front(task));
+            }
             Task::Take(table, change) => {
                 let TableChange::Rows(mut rows) = *change else {
                     self.pipelines[table / width].mirrors[table % width].clear(work);
@@ -312,19 +357,30 @@ impl ChangeLog for Kept {
 
     fn start(&mut self, position: &str) -> Result<()> {
         let missing = || needs_reload(format!("the flow's state in {} is missing or damaged", self.states.0.display()));
-        let Position { state, mark, inner } = Position::parse(position).ok_or_else(missing)?;
-        self.states.about(state).ok_or_else(missing)?;
+        let Position { mut state, mut mark, inner } = Position::parse(position).ok_or_else(missing)?;
+        let (about, mut agenda) = (self.states.about(state).ok_or_else(missing)?, VecDeque::new());
         self.states.choose(state)?;
         match self.state {
             Some((planned, true)) if planned == state => {}
             Some((planned, false)) if planned == state => {
-                return Err(needs_reload("the flow's state was made for other columns, or by another version"));
+                let settled: Vec<Table> =
+                    self.pipelines.iter().map(|pipeline| pipeline.output.settled.clone()).collect();
+                let unfit = || needs_reload("the flow's state was made for other columns, or by another version");
+                (state, mark) = self.widen(state, mark, &about)?.ok_or_else(unfit)?;
+                self.plan(self.states.about(state).as_ref())?;
+                self.pipelines
+                    .iter_mut()
+                    .zip(settled)
+                    .for_each(|(pipeline, settled)| pipeline.output.settled = settled);
+                // The old state stays until the target has a position in the new one.
+                self.state = Some((state, true));
+                agenda.push_back(Task::Commit(Commit { position: inner.into(), ..Commit::default() }));
             }
             _ => return Err(altered("a later load did not reach the target, so the flow goes on from the one before")),
         }
         let work = self.work(|memory| Store::open(&self.states.path(state), memory, mark), false)?;
-        self.following =
-            Some(Following { work, mark, agenda: VecDeque::new(), open: vec![None; self.pipelines.len()] });
+        let is_chosen = agenda.is_empty();
+        self.following = Some(Following { work, mark, agenda, open: vec![None; self.pipelines.len()], is_chosen });
         self.inner.start(inner)
     }
 
@@ -342,6 +398,9 @@ impl ChangeLog for Kept {
         let mark = Position::parse(position).map(|position| position.mark);
         if let Some(following) = self.following.as_mut().filter(|following| Some(following.mark) == mark) {
             following.work.store.release();
+            if let (false, Some((state, _))) = (std::mem::replace(&mut following.is_chosen, true), self.state) {
+                self.states.choose(state)?;
+            }
         }
         self.inner.acknowledge(Kept::inner_position(position))
     }

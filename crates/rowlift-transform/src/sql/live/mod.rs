@@ -24,6 +24,7 @@ mod scripted;
 mod states;
 mod steps;
 mod translation;
+mod widening;
 
 use rowlift_core::{Delivery, Result, Source, Table};
 

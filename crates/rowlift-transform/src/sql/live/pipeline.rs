@@ -29,6 +29,12 @@ pub struct Findings {
     pub wide_sums: bool,
 }
 
+impl Findings {
+    pub fn knows(&self, input: usize, column: &str) -> bool {
+        self.inputs.get(input).is_some_and(|pins| pins.iter().any(|pin| pin.name == column))
+    }
+}
+
 /// What a pipeline's types rest on.
 #[derive(Clone, Copy)]
 pub enum Basis<'f> {
