@@ -21,12 +21,14 @@ pub struct Patience {
     interruptible: AtomicBool,
     /// Until the login is over, only this long.
     deadline: parking_lot::Mutex<Option<Instant>>,
+    /// A new timeout for reads, which the socket has yet to take.
+    poll: parking_lot::Mutex<Option<Duration>>,
 }
 
 impl Patience {
     pub fn new(connection: &Connection, interruptible: bool) -> Arc<Self> {
         let deadline = Some(Instant::now() + connection.connect_timeout()).into();
-        Arc::new(Self { interruptible: interruptible.into(), deadline })
+        Arc::new(Self { interruptible: interruptible.into(), deadline, poll: None.into() })
     }
 
     /// A host that starts with `/` is a Unix socket.
@@ -37,15 +39,20 @@ impl Patience {
             let socket = std::os::unix::net::UnixStream::connect(host)
                 .map_err(|error| Error::new(Error::from(error).message()).fix(CONNECT_FIX))?;
             socket.set_read_timeout(wait).and(socket.set_write_timeout(wait))?;
-            return Ok(Box::new(Patient(socket, self.clone())));
+            return Ok(Box::new(Patient(socket, self.clone(), std::os::unix::net::UnixStream::set_read_timeout)));
         }
         let socket: TcpStream = connection.dial(host, port)?;
         socket.set_read_timeout(wait).and(socket.set_write_timeout(wait))?;
-        Ok(Box::new(Patient(socket, self.clone())))
+        Ok(Box::new(Patient(socket, self.clone(), TcpStream::set_read_timeout)))
     }
 
     pub fn logged_in(&self) {
         *self.deadline.lock() = None;
+    }
+
+    /// For a connection that is mostly idle, where waking up is the whole cost.
+    pub fn poll_every(&self, pause: Duration) {
+        *self.poll.lock() = Some(pause);
     }
 
     /// Waits for the server only so long. Nothing, if that was not enough.
@@ -66,7 +73,7 @@ impl Patience {
 }
 
 /// A socket with short timeouts, which it uses to look for Ctrl-C.
-struct Patient<S>(S, Arc<Patience>);
+struct Patient<S>(S, Arc<Patience>, fn(&S, Option<Duration>) -> io::Result<()>);
 
 impl<S> Patient<S> {
     fn retry<T>(&mut self, mut call: impl FnMut(&mut S) -> io::Result<T>) -> io::Result<T> {
@@ -78,6 +85,9 @@ impl<S> Patient<S> {
                     if matches!(error.kind(), WouldBlock | Interrupted)
                         || (cfg!(windows) && error.kind() == TimedOut) => {}
                 outcome => return outcome,
+            }
+            if let Some(poll) = self.1.poll.lock().take() {
+                (self.2)(&self.0, Some(poll))?;
             }
             if self.1.interruptible.load(Ordering::Relaxed) {
                 interrupt::check()?;

@@ -16,8 +16,10 @@ const STEPS: u64 = 1000;
 pub fn shown_during<T>(progress: &Progress, rows_go_to_stdout: bool, work: impl FnOnce() -> T) -> T {
     let is_hidden = rows_go_to_stdout && std::io::stdout().is_terminal();
     let bar = if is_hidden { ProgressBar::hidden() } else { ProgressBar::new(STEPS) };
+    // Without a bar there are only notices to pass on, which is not worth waking an idle flow often.
+    let every = Duration::from_millis(if bar.is_hidden() { 1000 } else { 200 });
     let mut painter = Painter { bar, since: Instant::now(), rows: 0 };
-    let outcome = watched(Duration::from_millis(200), || painter.draw(progress), work);
+    let outcome = watched(every, || painter.draw(progress), work);
     painter.bar.finish_and_clear();
     outcome
 }

@@ -27,7 +27,7 @@ pub struct Options {
 const IDLE_FLOWS: usize = 20;
 /// By then every source is looked at as seldom as it will be.
 const SETTLE: Duration = Duration::from_secs(10);
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_secs(5);
 
 struct Setting<'a> {
     rowlift: &'a Path,

@@ -1,8 +1,9 @@
 //! SQLite's part in following by triggers.
 
 use std::io::{Read, Seek, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use rowlift_core::change_log::needs_reload;
 use rowlift_core::values::Unfit;
@@ -23,8 +24,39 @@ use crate::session::{Purpose, Session, TextRow};
 
 const SPOOL_IN_MEMORY: usize = 4 << 20;
 
+/// Tells when the data version is worth asking for, since that takes a lock and ten system calls.
+struct Watch {
+    /// The write-ahead log, and the file itself.
+    paths: [PathBuf; 2],
+    stamp: Option<(SystemTime, u64)>,
+    changed: Instant,
+    asked: Instant,
+    version: Option<i64>,
+}
+
+impl Watch {
+    /// A commit shows some time after its writes, and the file's time may be coarse.
+    const AFTER_A_CHANGE: Duration = Duration::from_secs(2);
+    const IN_ANY_CASE: Duration = Duration::from_secs(5);
+
+    fn of(path: &str) -> Self {
+        let (paths, now) = ([format!("{path}-wal").into(), path.into()], Instant::now());
+        Self { paths, stamp: None, changed: now, asked: now, version: None }
+    }
+
+    fn is_due(&mut self) -> bool {
+        let file = self.paths.iter().find_map(|path| path.metadata().ok());
+        let (stamp, now) = (file.and_then(|file| Some((file.modified().ok()?, file.len()))), Instant::now());
+        if std::mem::replace(&mut self.stamp, stamp) != stamp {
+            self.changed = now;
+        }
+        self.asked < self.changed + Self::AFTER_A_CHANGE || now > self.asked + Self::IN_ANY_CASE
+    }
+}
+
 pub struct SqliteSite {
     session: SqliteSession,
+    watch: Watch,
     tables: Vec<Settled>,
     /// A round's rows wait here, since a transaction that waited for the target would keep the owner from writing.
     spool: SpooledTempFile,
@@ -90,7 +122,7 @@ impl SqliteSite {
 }
 
 impl Site for SqliteSite {
-    const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
+    const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(150)];
     const COUNTS_ROWS: bool = true;
     const MISSES_TRUNCATE: bool = false;
     const NAMES_SCHEMAS: bool = false;
@@ -101,7 +133,8 @@ impl Site for SqliteSite {
         let mut session =
             SqliteSession::open(connection, Purpose::Read).map_err(|error| connection.unreachable(error))?;
         session.execute("PRAGMA query_only = OFF")?;
-        Ok(Self { session, tables: Vec::new(), spool: SpooledTempFile::new(0), chunks: Vec::new().into_iter() })
+        let watch = Watch::of(session.database.path().unwrap_or_default());
+        Ok(Self { session, watch, tables: Vec::new(), spool: SpooledTempFile::new(0), chunks: Vec::new().into_iter() })
     }
 
     fn session(&mut self) -> &mut dyn Session {
@@ -121,10 +154,14 @@ impl Site for SqliteSite {
     }
 
     fn data_version(&mut self) -> Result<Option<i64>> {
+        if !self.watch.is_due() {
+            return Ok(self.watch.version);
+        }
         if self.has_moved() {
             return Err(Error::of(ErrorKind::Transient, "the file was moved or replaced"));
         }
-        self.number("PRAGMA data_version")
+        (self.watch.asked, self.watch.version) = (Instant::now(), self.number("PRAGMA data_version")?);
+        Ok(self.watch.version)
     }
 
     fn schema_version(&mut self) -> Result<Option<i64>> {

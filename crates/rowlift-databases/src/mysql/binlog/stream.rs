@@ -65,6 +65,7 @@ impl Stream {
         // The server drops a reader when another comes with the same id, and replicas have small ones.
         let (flags, id) = (u16::from(!waits_for_more), fastrand::u32(1 << 31..));
         let request = [&from.to_le_bytes()[..], &flags.to_le_bytes(), &id.to_le_bytes(), place.file.as_bytes()];
+        client.wire.patience.poll_every(Duration::from_millis(250));
         client.wire.start(DUMP, &request.concat())?;
         let mut stream = Stream {
             client,
