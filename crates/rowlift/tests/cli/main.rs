@@ -47,6 +47,7 @@ mod live;
 mod live_feeds;
 mod live_files;
 mod live_harness;
+mod live_joins;
 mod live_mysql;
 mod live_mysql_values;
 mod live_postgres;
