@@ -40,7 +40,7 @@ pub trait ChangeLog: Send {
 #[derive(Clone, Debug)]
 pub struct Logged {
     /// Its `primary_key` is what tells its rows apart in the log. Without one, a delete has the whole row, and an
-    /// update comes as a delete and an insert.
+    /// update comes as a delete and then an insert or a move.
     pub table: Table,
     /// The columns whose cells an update may leave out.
     pub omissible: Vec<usize>,

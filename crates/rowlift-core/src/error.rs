@@ -14,7 +14,7 @@ pub enum ErrorKind {
     Unreachable,
     /// A file is not there, or not yet.
     Missing,
-    /// Another process is at the same work.
+    /// Another process holds a lock that is needed, or is at the same work.
     Busy,
     /// The database refused a row. `row` counts from 0 within the statement, where the database tells it.
     Refused { row: Option<u64> },

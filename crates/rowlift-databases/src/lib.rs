@@ -24,7 +24,7 @@ mod streamed;
 mod tab_separated;
 mod user_statement;
 
-pub use capture::{LogOptions, has_log, open_log, remove_log, retained_log, shown_position};
+pub use capture::{LogOptions, LogScope, log_scope, open_log, remove_log, retained_log, shown_position};
 pub use connection::{Connection, Entry, Saved, import_yertl};
 pub use progress::{NAME as PROGRESS_TABLE, StoredProgress};
 pub use sink::{LiveRows, LiveTables, open_sink};

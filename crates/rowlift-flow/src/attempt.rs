@@ -69,7 +69,7 @@ impl Attempt<'_> {
         if flow.reads_database() {
             sources.all.clear();
         }
-        let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink, &receipts));
+        let position = sources.tracker.as_ref().and_then(|tracker| tracker.offer(&mut *sink, &plan.loads, &receipts));
         let position = position.or_else(|| Mark::offer(flow, &mut *sink));
         let changes = if flow.only_reads() {
             receipts.iter().map(|receipt| Changes { inserted: receipt.rows, ..Changes::default() }).collect()

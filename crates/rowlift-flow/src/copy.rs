@@ -108,6 +108,7 @@ pub(crate) fn run_once(
             && pauses.len() < PAUSES.len()
             && matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unreachable);
         match error.kind() {
+            ErrorKind::Transient if !can_repeat => return Err(error.with_kind(ErrorKind::Failed)),
             _ if !can_repeat => return Err(error),
             // A followed flow has a patience of its own.
             ErrorKind::Transient if flow.tracking.follow.is_some() => return Err(error),

@@ -30,6 +30,11 @@ pub trait Capture: Sync {
     /// Removes all that a flow has created in the source, and names each thing.
     fn remove(&self, connection: &Connection, flow: &str) -> Result<Vec<String>>;
 
+    /// Whether one log can have tables of several schemas.
+    fn spans_schemas(&self) -> bool {
+        false
+    }
+
     /// A position as the server's own tools spell it.
     fn shown(&self, _position: &str) -> Option<String> {
         None
@@ -55,29 +60,37 @@ pub fn dropped_table(name: &str) -> Error {
         .fix("put it back, or add --rebuild to go on with the tables that are there")
 }
 
-/// Whether the changes of some tables of one schema can be followed. Otherwise they can only be polled.
-pub fn has_log(connection: &Connection, tables: &[TableName]) -> Result<bool> {
-    if connection.capture.is_none() {
-        return Ok(false);
-    }
+/// The tables that one log can serve together, so that a transaction across them stays whole.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogScope {
+    database: String,
+    schema: Option<String>,
+}
+
+/// That of some tables of one schema, or nothing if they can only be polled.
+pub fn log_scope(connection: &Connection, tables: &[TableName]) -> Result<Option<LogScope>> {
+    let Some(capture) = connection.capture else { return Ok(None) };
     let mut session = connection.open(Purpose::Read)?;
     let schema = catalog::schema_of(&mut *session, tables.first()).at(connection)?;
     let (all, kinds): (Vec<String>, Vec<Kind>) =
         catalog::relations(&mut *session, &schema).at(connection)?.into_iter().unzip();
     let named = names::pair(&tables.iter().map(|table| &table.name).collect::<Vec<_>>(), &all);
-    Ok(named.into_iter().flatten().all(|position| kinds[position] != Kind::View))
+    let scope = LogScope { database: connection.identity(), schema: Some(schema).filter(|_| !capture.spans_schemas()) };
+    Ok(named.into_iter().flatten().all(|position| kinds[position] != Kind::View).then_some(scope))
 }
 
-/// Their log, and what a `*` passed over.
+/// The log of some sets of tables within a scope, one set after the other, and what a `*` passed over.
 pub fn open_log(
     connection: &Connection,
-    tables: &[TableName],
+    sets: &[Vec<TableName>],
     options: &LogOptions,
 ) -> Result<(Box<dyn ChangeLog>, Vec<String>)> {
     let capture = connection.capture.ok_or_else(|| Error::new("its changes cannot be followed").at(connection))?;
-    let (tables, passed_over) =
-        select_tables(&mut *connection.open(Purpose::Read)?, tables, &options.source).at(connection)?;
-    Ok((capture.open(connection, tables, options).at(connection)?, passed_over))
+    let mut session = connection.open(Purpose::Read)?;
+    let selected = sets.iter().map(|names| select_tables(&mut *session, names, &options.source).at(connection));
+    let (tables, passed_over): (Vec<_>, Vec<_>) = selected.collect::<Result<_>>()?;
+    drop(session);
+    Ok((capture.open(connection, tables.concat(), options).at(connection)?, passed_over.concat()))
 }
 
 pub fn remove_log(connection: &Connection, flow: &str) -> Result<Vec<String>> {

@@ -175,7 +175,9 @@ pub fn classified(plain: Error, code: &str, row: Option<u64>) -> Error {
         "25006" => plain.fix("a source is only read; a target must not be a standby"),
         "53100" => plain.fix(SPACE_FIX),
         "53300" => plain.fix("add ?max_connections=1 to the URL, or try later"),
-        "55P03" => plain.fix("another session holds a lock on the table; run again when it has finished"),
+        "55P03" => plain
+            .with_kind(ErrorKind::Busy)
+            .fix("another session holds a lock on the table; run again when it has finished"),
         "40001" | "40P01" | "57P01" | "57P02" | "57P03" => plain.with_kind(ErrorKind::Transient),
         code if code.starts_with("08") => plain.with_kind(ErrorKind::Transient),
         // Bad data, broken constraints, an entry too large for its index, and what a trigger raises.

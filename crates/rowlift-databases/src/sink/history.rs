@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use rowlift_core::values::time::{Moment, Notation, now_micros, write_moment};
-use rowlift_core::{Column, Error, Op, Result, Type};
+use rowlift_core::{Changes, Column, Error, Op, Result, Type};
 
 use super::job::Job;
 use super::merge::{DELETES, Merge, RENEWS, Step, UPDATES, insert};
 use super::references::first_match;
 use super::scratch::TIME;
+use crate::dialect::Dialect;
 use crate::session::Session;
 
 /// Gives a history table times that rise, in microseconds since 1970.
@@ -16,6 +17,10 @@ pub struct Clock {
     latest: i64,
     /// A column of whole seconds would round, and two versions could begin at once.
     step: i64,
+    /// The time of the commit that the latest tick stands for.
+    committed: Option<i64>,
+    /// The tick of a transaction that goes on from an earlier piece.
+    pub continued: Option<i64>,
 }
 
 impl Clock {
@@ -27,7 +32,7 @@ impl Clock {
         let nanos =
             latest.into_iter().flatten().flatten().filter_map(|text| Moment::scan(text.as_bytes())?.nanos(None));
         let step = 10i64.pow(6 - from.ty.second_digits().unwrap_or(6).min(6) as u32);
-        Ok(Some(Clock { latest: (nanos.max().unwrap_or(0) / 1000) as i64, step }))
+        Ok(Some(Clock { latest: (nanos.max().unwrap_or(0) / 1000) as i64, step, committed: None, continued: None }))
     }
 
     pub fn latest(&self) -> i64 {
@@ -36,18 +41,20 @@ impl Clock {
 
     /// The given time or else the present one, but after all so far.
     pub fn tick(&mut self, time: Option<i64>) -> i64 {
+        self.committed = None;
         self.latest = time.unwrap_or_else(now_micros).max(self.latest + self.step) / self.step * self.step;
         self.latest
     }
 
-    /// A time for each of some rows, given their commits' times or none.
-    pub fn times(&mut self, committed: &[i64], rows: usize) -> Vec<i64> {
-        if committed.is_empty() {
-            return vec![self.tick(None); rows];
+    /// Turns the commit times of a piece's rows into ticks.
+    pub fn date(&mut self, times: Vec<&mut i64>) {
+        let mut ticks: BTreeMap<i64, i64> = times.iter().map(|time| (**time, 0)).collect();
+        self.continued = self.committed.filter(|time| ticks.keys().next() == Some(time)).map(|_| self.latest);
+        for (&time, tick) in &mut ticks {
+            *tick = if self.committed == Some(time) { self.latest } else { self.tick(Some(time)) };
+            self.committed = Some(time);
         }
-        let mut ticks: BTreeMap<i64, i64> = committed.iter().map(|&time| (time, 0)).collect();
-        ticks.iter_mut().for_each(|(&time, tick)| *tick = self.tick(Some(time)));
-        committed.iter().map(|time| ticks[time]).collect()
+        times.into_iter().for_each(|time| *time = ticks[time]);
     }
 }
 
@@ -63,6 +70,13 @@ pub struct History<'a> {
     now: String,
 }
 
+fn constant_time(dialect: &dyn Dialect, column: &Column, micros: i64) -> String {
+    let mut text = Vec::new();
+    let notation = if matches!(column.ty, Type::Timestamp(_)) { Notation::BARE } else { dialect.notation() };
+    write_moment(micros, false, notation, &mut text);
+    dialect.constant(column, &String::from_utf8_lossy(&text))
+}
+
 impl<'a> History<'a> {
     pub fn of(session: &mut dyn Session, merge: &'a Merge<'a>) -> Result<Option<Self>> {
         let (dialect, Some([from, to, current])) = (merge.dialect, &merge.job.versions) else { return Ok(None) };
@@ -70,14 +84,11 @@ impl<'a> History<'a> {
             Some(live) => live.now,
             None => Clock::of(session, merge.job)?.map_or(0, |mut clock| clock.tick(None)),
         };
-        let mut now = Vec::new();
-        let notation = if matches!(from.ty, Type::Timestamp(_)) { Notation::BARE } else { dialect.notation() };
-        write_moment(micros, false, notation, &mut now);
         let truth =
             |word: &str, digit: &str| dialect.constant(current, if current.ty == Type::Boolean { word } else { digit });
         Ok(Some(Self {
             merge,
-            now: dialect.constant(from, &String::from_utf8_lossy(&now)),
+            now: constant_time(dialect, from, micros),
             from: dialect.quote(&from.name),
             to: dialect.quote(&to.name),
             current: dialect.quote(&current.name),
@@ -167,6 +178,16 @@ impl<'a> History<'a> {
         let mut steps = self.writes("1 = 1");
         steps[0].effect = UPDATES;
         steps.into_iter().chain(self.close_deleted()).collect()
+    }
+
+    /// Removes the versions that an earlier piece of a transaction has made of the keys which it changes again.
+    pub fn withdraw(&self) -> Option<Step> {
+        let (merge @ Merge { dialect, job, keying, t, .. }, [from, ..]) =
+            (self.merge, self.merge.job.versions.as_ref()?);
+        let time = constant_time(*dialect, from, job.live?.continued.filter(|_| keying.time.is_none())?);
+        let again = merge.is_among_staged(t, &format!("{} = {time} AND NOT ({})", self.time(), merge.is(Op::Keep)));
+        let step = merge.delete(&format!("{again} AND {} AND {t}.{} = {time}", self.is_current(), self.from));
+        Some(Step { effect: |_| Changes::default(), ..step })
     }
 
     /// Closes the versions of the keys that have gone.

@@ -50,11 +50,14 @@ pub struct Live {
     pub omits: bool,
     pub has_deletes: bool,
     pub has_null_key: bool,
-    pub puts: u64,
+    /// How many rows are written, if each can meet only one of the target's.
+    pub puts: Option<u64>,
     /// Rows that differ are deleted and inserted, and not updated.
     pub reinserts: bool,
     /// For history, the time of the latest change.
     pub now: i64,
+    /// And that of a transaction which began in an earlier piece.
+    pub continued: Option<i64>,
 }
 
 impl Job {

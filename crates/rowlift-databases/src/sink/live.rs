@@ -28,12 +28,18 @@ use crate::session::{Rows, Session};
 /// A scratch table is emptied for good once this many rows have passed through it.
 const WORN_ROWS: usize = 5000;
 
+/// A load, and what was done to its table.
+type Written = (usize, Changes);
+/// For each job of a schedule.
+type Staged<'s> = (&'s [Receipt], &'s [Numbering]);
+type Refused<'r> = &'r mut dyn FnMut(Refusal) -> Result<()>;
+
 /// Changes of one table in the target's types, with at most one for each key.
 #[derive(Default)]
 pub struct LiveRows {
     pub load: usize,
     pub batch: Batch,
-    /// When each row was committed in the source, in microseconds since 1970. It may be empty.
+    /// For a history, each row's time as [`LiveTables::date`] has made it. It may be empty.
     pub times: Vec<i64>,
     /// Cells, as row and column in rising order, that keep the value which the target has under `former_keys`.
     pub omitted: Vec<(usize, usize)>,
@@ -129,7 +135,7 @@ impl LiveTables {
     }
 
     /// Writes changes of several tables in the open transaction, in an order that keeps foreign keys whole.
-    pub fn write(&mut self, mut all: Vec<LiveRows>, refused: &mut dyn FnMut(Refusal) -> Result<()>) -> Result<Changes> {
+    pub fn write(&mut self, mut all: Vec<LiveRows>, refused: Refused) -> Result<Vec<Written>> {
         self.begin()?;
         let schedule = self.sink.schedule.clone();
         let position = |rows: &LiveRows| schedule.for_load(rows.load).map_or(0, |(position, _)| position);
@@ -144,22 +150,44 @@ impl LiveTables {
             jobs.push(job);
             numberings.push(numbering);
         }
-        let (mut touched, options) = (Schedule { jobs, tangled: schedule.tangled }, self.sink.options.clone());
-        let mut outcome = self.merge(&touched, &options, (&receipts, &numberings), refused);
-        if outcome.as_ref().is_err_and(is_refusal) && touched.jobs.iter().any(may_reinsert) {
-            touched
-                .jobs
-                .iter_mut()
-                .filter(|job| may_reinsert(job))
-                .flat_map(|job| &mut job.live)
-                .for_each(|live| live.reinserts = true);
-            outcome = self.merge(&touched, &options, (&receipts, &numberings), refused);
-        }
-        let changes = outcome?;
+        let touched = Schedule { jobs, tangled: schedule.tangled };
+        let changes = match self.merge_moving_values(&touched, (&receipts, &numberings))? {
+            Some(changes) => changes,
+            None => self.merge(&touched, &self.sink.options.clone(), (&receipts, &numberings), refused)?,
+        };
         for (job, rows) in touched.jobs.iter().zip(&all).filter(|(job, _)| job.route == Route::Scratch) {
             self.empty_scratch(job, position(rows), rows.batch.rows)?;
         }
         Ok(changes)
+    }
+
+    /// Tries updates and then reinserts, where those may help. Gives nothing if they cannot, or if both are refused.
+    fn merge_moving_values(&mut self, touched: &Schedule, staged: Staged) -> Result<Option<Vec<Written>>> {
+        let options = WriteOptions { set_aside: false, ..self.sink.options.clone() };
+        for reinserts in [false, true].into_iter().filter(|_| touched.jobs.iter().any(may_reinsert)) {
+            let job = |job: &Job| {
+                let live = job.live.map(|live| Live { reinserts: reinserts && may_reinsert(job), ..live });
+                Job { live, numbered: false, ..job.clone() }
+            };
+            let schedule = Schedule { jobs: touched.jobs.iter().map(job).collect(), tangled: touched.tangled };
+            let DatabaseSink { session, connection, .. } = &mut self.sink;
+            let run =
+                |session: &mut dyn Session| run(session, connection, &schedule, &options, staged, &mut |_| Ok(()));
+            match undoable(&mut **session, true, run) {
+                Err(error) if is_refusal(&error) => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// For a history, turns the commit times of a piece's rows into the times at which their versions begin.
+    pub fn date(&mut self, load: usize, times: Vec<&mut i64>) -> Result<()> {
+        let (position, _) = self.sink.schedule.for_load(load)?;
+        if let Some(clock) = &mut self.clocks[position] {
+            clock.date(times);
+        }
+        Ok(())
     }
 
     /// Deletes so many `copies` of each row from a table that has no key.
@@ -189,14 +217,14 @@ impl LiveTables {
         self.sink.session.execute(&empty).map(drop).at(&self.sink.connection)
     }
 
-    /// Deletes all rows of some tables, as far as the mode and scope say so.
-    pub fn clear(&mut self, loads: &[usize]) -> Result<Changes> {
+    /// Deletes all rows of some tables, as far as the mode and scope say so. It happened just before `time`.
+    pub fn clear(&mut self, loads: &[usize], time: Option<i64>) -> Result<Vec<Written>> {
         self.begin()?;
         let mut jobs = Vec::new();
         for (job, clock) in
             self.sink.schedule.jobs.iter().zip(&mut self.clocks).filter(|(job, _)| loads.contains(&job.load))
         {
-            let now = clock.as_mut().map_or(0, |clock| clock.tick(None));
+            let now = clock.as_mut().map_or(0, |clock| clock.tick(time.map(|time| time - 1)));
             jobs.push(Job {
                 live: Some(Live { now, has_deletes: true, ..job.live.unwrap_or_default() }),
                 ..job.clone()
@@ -232,9 +260,11 @@ impl LiveTables {
         let mut key = job.keying.iter().flat_map(|keying| &keying.key).filter_map(|name| job.table.position(name));
         live.has_null_key = key.any(|position| batch.columns[position].null_count() > 0);
         live.has_deletes = batch.ops.contains(&Op::Delete);
-        live.puts = (batch.rows - batch.ops.iter().filter(|&&op| op != Op::Put).count()) as u64;
+        live.puts = Some(batch.ops.iter().filter(|&&op| op == Op::Put).count() as u64).filter(|_| has_unique_key(job));
         if let (Some(clock), Some([from, ..])) = (&mut self.clocks[position], &job.versions) {
-            let times = Int64Array::from(clock.times(&rows.times, batch.rows));
+            let times = if rows.times.is_empty() { vec![clock.tick(None); batch.rows] } else { rows.times.clone() };
+            live.continued = clock.continued.filter(|time| times.contains(time));
+            let times = Int64Array::from(times);
             let times = make_array(
                 arrow_array::Array::into_data(times).into_builder().data_type(Type::Instant(6).storage()).build()?,
             );
@@ -267,20 +297,11 @@ impl LiveTables {
         &mut self,
         schedule: &Schedule,
         options: &WriteOptions,
-        (receipts, numberings): (&[Receipt], &[Numbering]),
-        refused: &mut dyn FnMut(Refusal) -> Result<()>,
-    ) -> Result<Changes> {
-        let DatabaseSink { session, connection, .. } = &mut self.sink;
-        let (refusals, changes) = (vec![0; receipts.len()], vec![Changes::default(); receipts.len()]);
-        let mut rows = Move { schedule, options, connection, receipts, numberings, refused, refusals, changes };
-        let mut run = |session: &mut dyn Session| rows.run(session, false);
-        let outcome = if schedule.jobs.iter().any(may_reinsert) {
-            undoable(&mut **session, true, run)
-        } else {
-            run(&mut **session)
-        };
-        outcome.map_err(|error| if is_refusal(&error) { error.fix(REFUSAL_FIX) } else { error })?;
-        Ok(rows.finish().into_iter().sum())
+        staged: Staged,
+        refused: Refused,
+    ) -> Result<Vec<Written>> {
+        let outcome = run(&mut *self.sink.session, &self.sink.connection, schedule, options, staged, refused);
+        outcome.map_err(|error| if is_refusal(&error) { error.fix(REFUSAL_FIX) } else { error })
     }
 
     /// Whether the target's tables are no longer as they were planned, which explains a failure.
@@ -296,6 +317,26 @@ impl LiveTables {
             None => error,
         }
     }
+}
+
+fn run(
+    session: &mut dyn Session,
+    connection: &Connection,
+    schedule: &Schedule,
+    options: &WriteOptions,
+    (receipts, numberings): Staged,
+    refused: Refused,
+) -> Result<Vec<Written>> {
+    let (refusals, changes) = (vec![0; receipts.len()], vec![Changes::default(); receipts.len()]);
+    let mut rows = Move { schedule, options, connection, receipts, numberings, refused, refusals, changes };
+    rows.run(session, false)?;
+    Ok(schedule.jobs.iter().map(|job| job.load).zip(rows.finish()).collect())
+}
+
+fn has_unique_key(job: &Job) -> bool {
+    let Some((found, keying)) = job.existing.as_ref().zip(job.keying.as_ref()) else { return false };
+    let key = &found.table.primary_key;
+    !found.table.key_may_repeat && !key.is_empty() && key.iter().all(|name| keying.key.contains(name))
 }
 
 fn is_refusal(error: &Error) -> bool {

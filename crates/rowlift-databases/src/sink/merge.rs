@@ -102,7 +102,7 @@ impl<'a> Merge<'a> {
     }
 
     /// The same for a few scratch rows, spelled so that the engine starts from those.
-    fn is_among_staged(&self, alias: &str, condition: &str) -> String {
+    pub fn is_among_staged(&self, alias: &str, condition: &str) -> String {
         if !self.dialect.traits().scans_for_exists || self.job.meets_null() {
             return self.is_staged(alias, condition);
         }

@@ -159,7 +159,7 @@ impl<'a> Move<'a> {
                 let changed = merge.map_or(Ok(None), |merge| merge.only_changed(session)).at(self.label(job))?;
                 let job = changed.as_ref().unwrap_or(job);
                 let write = |session: &mut dyn Session, only: &str| {
-                    run_steps(session, writes(position, job, only), job.live.map(|live| live.puts))
+                    run_steps(session, writes(position, job, only), job.live.and_then(|live| live.puts))
                 };
                 let written = self.refusing(position, |refusals| refusals.write_what_fits(session, &write))?;
                 self.changes[position] += written;
@@ -206,6 +206,7 @@ impl<'a> Move<'a> {
             return Ok(Changes::default());
         }
         merge.refuse_near_keys(session)?;
+        run_steps(session, Vec::from_iter(history.and_then(History::withdraw)), None)?;
         let first = match history {
             Some(history) => history.refuse_going_back(session).map(|()| history.close_deleted())?,
             None => merge.refuse_moving_parents(session).map(|()| merge.early_delete())?,

@@ -3,7 +3,7 @@
 use arrow_array::{Array, ArrayRef};
 use arrow_row::{RowConverter, SortField};
 use arrow_select::interleave::interleave;
-use rowlift_core::change_log::{ChangedRows, RowChange};
+use rowlift_core::change_log::{ChangedRows, RowChange, needs_reload};
 use rowlift_core::{Batch, Error, Misfit, Op, Places, Result};
 
 /// A batch's position among the changes, and a row's in the batch.
@@ -168,6 +168,10 @@ impl<'c> Changes<'c> {
         };
         let columns = (0..first.columns.len()).map(&mut column).collect::<Result<_>>()?;
         omitted.sort_unstable();
+        // By now an earlier set may have given the old key to another row.
+        if !is_first && omitted.iter().any(|&(index, _)| self.kind(rows[index]) == RowChange::Moved) {
+            return Err(needs_reload("a row with a large value has moved to a key that was just in use"));
+        }
         let op = |&row: &Row| if self.kind(row) == RowChange::Delete { Op::Delete } else { Op::Put };
         let places = Places::unordered(first.places.origin().into());
         Ok(Set {

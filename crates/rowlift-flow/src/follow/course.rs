@@ -40,7 +40,7 @@ impl Course {
         let streams = matches!(flow.target, Endpoint::Files(_)) && flow.mode == Mode::Append && !adds_files;
         let repeats = match watch {
             _ if streams || !steps.with.is_empty() => false,
-            Watch::Log | Watch::Static => false,
+            Watch::Log(_) | Watch::Static => false,
             Watch::NewFiles => adds_files,
             // A row that has changed must take its earlier results with it.
             Watch::Cursor | Watch::Whole { is_complete: false } => !steps.may_filter() || flow.changes,

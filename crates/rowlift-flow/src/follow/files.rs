@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, StringArray};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
-use rowlift_core::change_log::{ChangedRows, RowChange, TableChange};
+use rowlift_core::change_log::{ChangedRows, Piece, RowChange, TableChange};
 use rowlift_core::{
     At, Batch, Changes, Chunk, Chunks, Column, Error, Fault, Mode, Part, Places, Result, Source, Table, Type, Wishes,
     arrow_schema,
@@ -16,7 +16,7 @@ use rowlift_transform::{Sql, SqlOptions};
 use tempfile::NamedTempFile;
 
 use super::row_by_row::SharedLog;
-use super::run::Target;
+use super::run::{HELD_REJECTS, Target};
 use crate::copy::run_once;
 use crate::delta::Delta;
 use crate::fitting::Fitting;
@@ -37,6 +37,7 @@ pub struct Files {
     spools: Vec<Option<StreamWriter<BufWriter<NamedTempFile>>>>,
     counts: Changes,
     rejects: Vec<Fault>,
+    rejected: u64,
 }
 
 /// A first load's rows as the start of a stream of changes.
@@ -63,7 +64,21 @@ impl Files {
             (flow.mode.is_keyed(), if flow.mode == Mode::Mirror { Mode::Upsert } else { flow.mode });
         flow.scope = None;
         let spools = tables.iter().map(|_| None).collect();
-        Ok(Self { flow, many, applies_deletes, tables, spools, counts: Changes::default(), rejects: Vec::new() })
+        Ok(Self {
+            flow,
+            many,
+            applies_deletes,
+            tables,
+            spools,
+            counts: Changes::default(),
+            rejects: Vec::new(),
+            rejected: 0,
+        })
+    }
+
+    fn write_rejects(&mut self) -> Result<()> {
+        self.rejected += self.rejects.len() as u64;
+        RejectsFile::add(&self.flow, std::mem::take(&mut self.rejects), self.counts.inserted + self.counts.updated)
     }
 
     fn spool(&mut self, index: usize, ChangedRows { mut batch, kinds, .. }: ChangedRows) -> Result<()> {
@@ -108,16 +123,17 @@ impl Files {
 }
 
 impl Target for Files {
-    fn write(&mut self, changes: Vec<(usize, TableChange)>) -> Result<()> {
-        changes.into_iter().try_for_each(|(table, change)| match change {
+    fn write(&mut self, piece: Piece) -> Result<()> {
+        piece.changes.into_iter().try_for_each(|(table, change)| match change {
             TableChange::Rows(rows) => self.spool(table, rows),
             TableChange::Clear => Err(Error::new("a truncation has reached a file unresolved")),
-        })
+        })?;
+        if self.rejects.len() > HELD_REJECTS { self.write_rejects() } else { Ok(()) }
     }
 
     fn commit(&mut self, tracker: &mut Tracker, position: String) -> Result<Summary> {
-        let (counts, rejected) = (std::mem::take(&mut self.counts), self.rejects.len() as u64);
-        RejectsFile::add(&self.flow, std::mem::take(&mut self.rejects), counts.inserted + counts.updated)?;
+        self.write_rejects()?;
+        let (counts, rejected) = (std::mem::take(&mut self.counts), std::mem::take(&mut self.rejected));
         let mut spooled = Vec::new();
         for (table, writer) in
             self.tables.iter().zip(&mut self.spools).filter_map(|(table, spool)| Some((table, spool.take()?)))
@@ -137,7 +153,7 @@ impl Target for Files {
             sources.own_columns.extend(flow.reading.types.iter().map(|(name, _)| name.clone()));
             Ok(Sources { tracker: Some(tracker.at(position.clone())), ..sources })
         })?;
-        tracker.advance(position, summary.changes);
+        tracker.advance(position, &[]);
         self.flow.target_files.no_header |= self.flow.target.is_standard_stream();
         let changes = if self.flow.changes { summary.changes } else { counts };
         Ok(Summary { changes, rejected: summary.rejected + rejected, ..summary })

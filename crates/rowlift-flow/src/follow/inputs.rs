@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use rowlift_core::change_log::ChangeLog;
-use rowlift_core::{Error, Mode, Result, TableName, names, stable_hash};
-use rowlift_databases::{Connection, LogOptions};
+use rowlift_core::{Error, Mode, Result, TableName, names};
+use rowlift_databases::{Connection, LogOptions, LogScope};
 use rowlift_files::Polling;
 
 use super::Follow;
 use super::polled::Polled;
 use super::together::Together;
-use crate::tracking::SourceLog;
+use crate::tracking::{SourceLog, nth_log_id};
 use crate::{Endpoint, Flow, Reading};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Watch {
     /// By the database's log, or by triggers.
-    Log,
+    Log(LogScope),
     /// It is read again at intervals. Unless `is_complete`, a row's absence means nothing.
     Whole {
         is_complete: bool,
@@ -29,6 +29,10 @@ pub enum Watch {
 impl Watch {
     pub fn is_partial(&self) -> bool {
         matches!(self, Watch::Cursor | Watch::NewFiles | Watch::Whole { is_complete: false })
+    }
+
+    pub fn is_log(&self) -> bool {
+        matches!(self, Watch::Log(_))
     }
 
     fn polling(endpoint: &Endpoint) -> Watch {
@@ -82,9 +86,10 @@ impl Input {
                     Watch::NewFiles
                 }
                 Endpoint::Database { connection, .. }
-                    if reading.query.is_none() && rowlift_databases::has_log(connection, &tables_of(&reading))? =>
+                    if reading.query.is_none()
+                        && let Some(scope) = rowlift_databases::log_scope(connection, &tables_of(&reading))? =>
                 {
-                    Watch::Log
+                    Watch::Log(scope)
                 }
                 _ => Watch::polling(endpoint),
             };
@@ -95,11 +100,11 @@ impl Input {
         }
         // Where it has nothing else to speak of, `--every` asks for polling in place of a log.
         let is_for_others = matches!(flow.target, Endpoint::Files(_)) && !flow.target.is_standard_stream();
-        let is_polled = |input: &Input| !matches!(input.watch, Watch::Log | Watch::Static);
+        let is_polled = |input: &Input| !matches!(input.watch, Watch::Log(_) | Watch::Static);
         if follow.every.is_some() && !follow.prepares_source && !is_for_others && !inputs.iter().any(is_polled) {
             inputs
                 .iter_mut()
-                .filter(|input| input.watch == Watch::Log)
+                .filter(|input| input.watch.is_log())
                 .for_each(|input| input.watch = Watch::polling(&input.reading.sources[0]));
         }
         Ok(inputs)
@@ -117,7 +122,7 @@ fn tables_of(reading: &Reading) -> Vec<TableName> {
 /// The inputs that one log serves, so that a transaction across them stays whole.
 struct Group<'i> {
     connection: &'i Connection,
-    tables: Vec<TableName>,
+    tables: Vec<Vec<TableName>>,
     inputs: Vec<usize>,
 }
 
@@ -136,7 +141,7 @@ pub fn open(inputs: &[Input], flow: &Flow, follow: &Follow, id: &str) -> Result<
     let many = inputs[0].reading.is_many_tables();
     flow.transformation.check_inputs(many)?;
     for (index, input) in inputs.iter().enumerate() {
-        let Some(connection) = input.reading.sources[0].connection().filter(|_| input.watch == Watch::Log) else {
+        let Some(connection) = input.reading.sources[0].connection().filter(|_| input.watch.is_log()) else {
             let polled = Polled::open(input, flow)?;
             places[index] = (0..polled.tables().len()).map(|table| (logs.len(), table)).collect();
             logs.push(Box::new(polled));
@@ -144,33 +149,31 @@ pub fn open(inputs: &[Input], flow: &Flow, follow: &Follow, id: &str) -> Result<
         };
         let tables = tables_of(&input.reading);
         let has_room = |group: &&mut Group| {
-            let is_other = |table: &TableName| {
-                table.schema == tables[0].schema && names::loose(&table.name) != names::loose(&tables[0].name)
-            };
-            group.connection.identity() == connection.identity() && group.tables.iter().all(is_other)
+            // A log has each table once.
+            let is_other =
+                |other: &Vec<TableName>| names::loose(&other[0].to_string()) != names::loose(&tables[0].to_string());
+            inputs[group.inputs[0]].watch == input.watch && group.tables.iter().all(is_other)
         };
         match groups.iter_mut().find(has_room) {
             Some(group) => {
-                group.tables.extend(tables);
+                group.tables.push(tables);
                 group.inputs.push(index);
             }
-            None => groups.push(Group { connection, tables, inputs: vec![index] }),
+            None => groups.push(Group { connection, tables: vec![tables], inputs: vec![index] }),
         }
     }
     let (mut sources, mut passed_over) = (Vec::new(), Vec::new());
     for (number, Group { connection, tables, inputs: members }) in groups.into_iter().enumerate() {
         let options = LogOptions {
-            flow: if number == 0 { id.into() } else { format!("{:016x}", stable_hash(format!("{id} {number}"))) },
+            flow: nth_log_id(id, number),
             prepares_source: follow.prepares_source,
             source: inputs[members[0]].reading.database.clone(),
             read: flow.read_options(),
         };
         let (log, others) = rowlift_databases::open_log(connection, &tables, &options)?;
-        let found: Vec<String> = log.tables().into_iter().map(|logged| logged.table.name.name).collect();
-        let pairs = names::pair(&tables.iter().map(|table| &table.name).collect::<Vec<_>>(), &found);
-        for (&index, pair) in members.iter().zip(pairs) {
-            let own = if many { (0..found.len()).collect() } else { Vec::from_iter(pair) };
-            places[index] = own.into_iter().map(|table| (logs.len(), table)).collect();
+        for (place, &index) in members.iter().enumerate() {
+            let own = if many { 0..log.tables().len() } else { place..place + 1 };
+            places[index] = own.map(|table| (logs.len(), table)).collect();
         }
         let source = SourceLog::new(connection, options.flow);
         sources.push((logs.len(), source, connection.clone()));

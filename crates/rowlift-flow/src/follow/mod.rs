@@ -160,7 +160,10 @@ impl Follower<'_> {
     fn announce(&self, load: &Summary) {
         load.left_out.iter().for_each(|what| self.progress.notify(format!("Left out: {what}")));
         if !self.follow.catches_up {
-            self.progress.notify(format!("Read {} rows in {:.2} s. Following; Ctrl-C stops.", load.read, load.seconds));
+            self.progress.notify(format!(
+                "Loaded in {:.2} s (rows read: {}). Following; Ctrl-C stops.",
+                load.seconds, load.read
+            ));
         }
     }
 

@@ -90,7 +90,9 @@ impl Polled {
             if is_new_files {
                 let (mut new, hash) =
                     (std::collections::HashSet::new(), |text: &[u8]| format!("{:016x}", stable_hash(text)));
-                position.files.clear();
+                if !found.has_unfinished {
+                    position.files.clear();
+                }
                 for (path, tag) in &*known {
                     let (name, tag) =
                         (hash(std::path::absolute(path)?.as_os_str().as_encoded_bytes()), hash(tag.as_bytes()));

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rowlift_core::change_log::{ChangeLog, End, Logged, TableChange, altered};
+use rowlift_core::change_log::{ChangeLog, End, Logged, Piece, altered};
 use rowlift_core::values::time::now_micros;
 use rowlift_core::{Error, ErrorKind, Mode, Result, TableName, failpoint, interrupt, names};
 use rowlift_databases::Connection;
 
 use super::files::{Files, as_inserts};
-use super::inputs::{self, Opened, Watch};
+use super::inputs::{self, Opened};
 use super::row_by_row::{RowByRow, SharedLog};
 use super::tables::Tables;
 use super::together::{Shared, WAIT};
@@ -23,9 +23,12 @@ use crate::{Endpoint, Flow, Summary, Tracking};
 /// How often a `*` is matched against the source's tables again.
 const LISTING_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How many rejected rows may wait for their transaction to end.
+pub const HELD_REJECTS: usize = 10_000;
+
 /// Where changes go. All that is written between two commits shows at once or not at all.
 pub trait Target {
-    fn write(&mut self, changes: Vec<(usize, TableChange)>) -> Result<()>;
+    fn write(&mut self, piece: Piece) -> Result<()>;
 
     /// Commits with the log's position, and tells what that changed.
     fn commit(&mut self, tracker: &mut Tracker, position: String) -> Result<Summary>;
@@ -42,12 +45,15 @@ struct Pipeline {
     many: bool,
     passed_over: Vec<String>,
     explanation: Vec<String>,
+    /// The names that a `*` stood for just before.
+    listing: Vec<String>,
 }
 
 impl Follower<'_> {
     fn open(&self) -> Result<Pipeline> {
         let mut flow = Flow { tracking: Tracking::default(), ..self.flow.clone() };
         let open = |flow: &Flow, needs_state: bool| {
+            let listing = self.list_tables()?;
             let Opened { log, sources, many, passed_over } =
                 inputs::open(&self.course.inputs, &self.flow, &self.follow, &self.identity.log)?;
             flow.check_target(many)?;
@@ -66,9 +72,10 @@ impl Follower<'_> {
                 many,
                 passed_over,
                 explanation,
+                listing,
             })
         };
-        let is_polled = self.course.inputs.iter().any(|input| input.watch != Watch::Log);
+        let is_polled = self.course.inputs.iter().any(|input| !input.watch.is_log());
         let pipeline = open(&flow, is_polled || matches!(flow.target, Endpoint::Files(_)))?;
         // Without state, rows are found by the log's own key, and omitted cells are taken from the target.
         let (keys, omits) = (&flow.keys, pipeline.tables.iter().any(|logged| !logged.omissible.is_empty()));
@@ -218,10 +225,7 @@ impl Follower<'_> {
             Ok(Sources { tracker: Some(tracker.at(snapshot.position)), ..sources })
         });
         drop(current);
-        if outcome
-            .as_ref()
-            .is_err_and(|error| is_new && !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Busy))
-        {
+        if outcome.as_ref().is_err_and(|error| is_new && error.kind() != ErrorKind::Transient) {
             // A slot that nobody reads would fill the source's disk.
             if sources
                 .iter()
@@ -255,7 +259,7 @@ impl Follower<'_> {
 
     fn pump(&mut self, pipeline: &Pipeline, tracker: &mut Tracker, target: &mut dyn Target) -> Result<()> {
         let (mut log, room) = (pipeline.log.lock(), self.flow.memory / 16);
-        let (mut listed, mut is_open) = ((Instant::now(), self.list_tables(pipeline)?), false);
+        let (mut listed, mut is_open) = (Instant::now(), false);
         loop {
             interrupt::check()?;
             self.tell_of_bad_replies();
@@ -263,9 +267,10 @@ impl Follower<'_> {
             let was_large = piece.as_ref().is_some_and(|piece| piece.bytes() > room / 4);
             match piece {
                 Some(piece) => {
-                    target.write(piece.changes)?;
+                    let end = piece.end.clone();
+                    target.write(piece)?;
                     is_open = true;
-                    let End::Commit(commit) = piece.end else { continue };
+                    let End::Commit(commit) = end else { continue };
                     let summary = target.commit(tracker, commit.position.clone())?;
                     log.acknowledge(&commit.position)?;
                     is_open = false;
@@ -282,11 +287,11 @@ impl Follower<'_> {
             if !is_open && self.note.is_due(tracker.epoch(), self.live.lag_seconds) {
                 self.take_note(pipeline, tracker);
             }
-            if !is_open && listed.0.elapsed() > LISTING_INTERVAL {
-                if self.list_tables(pipeline)? != listed.1 {
+            if !is_open && listed.elapsed() > LISTING_INTERVAL {
+                if self.list_tables()? != pipeline.listing {
                     return Err(altered("the source has other tables than before"));
                 }
-                listed.0 = Instant::now();
+                listed = Instant::now();
             }
         }
     }
@@ -303,9 +308,11 @@ impl Follower<'_> {
     }
 
     /// The names that the source's `*` stands for.
-    fn list_tables(&self, pipeline: &Pipeline) -> Result<Vec<String>> {
+    fn list_tables(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for source in self.flow.reading.sources.iter().filter(|_| pipeline.many && !self.follow.catches_up) {
+        for source in
+            self.flow.reading.sources.iter().filter(|_| self.flow.reading.is_many_tables() && !self.follow.catches_up)
+        {
             if let Endpoint::Database { connection, table, .. } = source {
                 let found = rowlift_databases::list_tables(connection, table.as_ref().unwrap_or(&TableName::new("*")))?;
                 names.extend(found.into_iter().filter(|(_, kind, _)| *kind == "table").map(|(name, ..)| name));

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rowlift_core::change_log::{ChangedRows, Logged, RowChange, TableChange, needs_reload};
-use rowlift_core::{Error, ErrorKind, Fault, Mode, Op, PlannedLoad, Result, Source, WriteOptions};
+use rowlift_core::change_log::{ChangedRows, End, Logged, Piece, RowChange, TableChange, needs_reload};
+use rowlift_core::{Changes, Error, ErrorKind, Fault, Mode, Op, PlannedLoad, Result, Source, WriteOptions};
 use rowlift_databases::{Connection, LiveRows, LiveTables};
 
 use super::collapse::{Rules, Set, balance, collapse};
 use super::row_by_row::{SharedLog, Window};
-use super::run::Target;
+use super::run::{HELD_REJECTS, Target};
 use crate::attempt::Attempt;
 use crate::fitting::{Fitted, Fitting};
 use crate::negotiate::Settled;
@@ -25,6 +25,7 @@ pub struct Tables {
     rules: Rules,
     /// What the open transaction has done so far.
     summary: Summary,
+    written: Vec<(usize, Changes)>,
     rejects: Vec<Fault>,
 }
 
@@ -64,6 +65,7 @@ impl Tables {
             flow: flow.clone(),
             rules: Rules { applies_deletes, keeps_versions: flow.mode == Mode::History },
             summary: Summary::default(),
+            written: Vec::new(),
             rejects: Vec::new(),
         })
     }
@@ -121,6 +123,9 @@ impl Tables {
             for changes in &mut all {
                 self.rejects.extend(Fitting::take_dropped(&mut changes.batch, &self.flow)?);
             }
+            if self.rules.keeps_versions {
+                self.live.date(table, all.iter_mut().flat_map(|changes| &mut changes.times).collect())?;
+            }
             if self.flow.mode.is_keyed() && self.legs[table].1.key.is_empty() {
                 self.write_keyless(table, all)?;
             } else {
@@ -138,12 +143,18 @@ impl Tables {
         }
     }
 
+    fn write_rejects(&mut self) -> Result<()> {
+        self.summary.rejected += self.rejects.len() as u64;
+        RejectsFile::add(&self.flow, std::mem::take(&mut self.rejects), self.summary.read)
+    }
+
     fn write_rows(&mut self, rows: Vec<LiveRows>) -> Result<()> {
         let rejects = &mut self.rejects;
-        self.summary.changes += self.live.write(rows, &mut |refusal| {
+        let written = self.live.write(rows, &mut |refusal| {
             rejects.push(fault_of(refusal));
             Ok(())
         })?;
+        self.written.extend(written);
         Ok(())
     }
 
@@ -161,7 +172,7 @@ impl Tables {
         }
         let (added, (removed, copies)) = balance(&all)?;
         if removed.rows > 0 {
-            self.summary.changes += self.live.remove(table, &removed, &copies)?;
+            self.written.push((table, self.live.remove(table, &removed, &copies)?));
         }
         match added.rows {
             0 => Ok(()),
@@ -171,8 +182,9 @@ impl Tables {
 }
 
 impl Target for Tables {
-    fn write(&mut self, changes: Vec<(usize, TableChange)>) -> Result<()> {
-        let (mut pending, mut changes) = (BTreeMap::<usize, Vec<ChangedRows>>::new(), changes.into_iter().peekable());
+    fn write(&mut self, Piece { changes, end }: Piece) -> Result<()> {
+        let (mut pending, mut changes) = (BTreeMap::<usize, Vec<ChangedRows>>::new(), changes.into_iter());
+        let last_time = if let End::Commit(commit) = end { commit.time } else { None };
         while let Some((table, change)) = changes.next() {
             match change {
                 TableChange::Rows(rows) => {
@@ -181,22 +193,31 @@ impl Target for Tables {
                 }
                 TableChange::Clear if self.rules.applies_deletes => {
                     // Tables that refer to each other are truncated together.
-                    let more =
-                        std::iter::from_fn(|| changes.next_if(|(_, change)| matches!(change, TableChange::Clear)));
+                    let count = changes
+                        .as_slice()
+                        .iter()
+                        .take_while(|(_, change)| matches!(change, TableChange::Clear))
+                        .count();
+                    let more = changes.by_ref().take(count);
                     let cleared: Vec<usize> = std::iter::once(table).chain(more.map(|(table, _)| table)).collect();
                     self.flush(std::mem::take(&mut pending))?;
-                    self.summary.changes += self.live.clear(&cleared)?;
+                    let next = changes.as_slice().iter().find_map(|(_, change)| match change {
+                        TableChange::Rows(rows) => rows.times.first().copied(),
+                        TableChange::Clear => None,
+                    });
+                    self.written.extend(self.live.clear(&cleared, next.or(last_time))?);
                 }
                 TableChange::Clear => {}
             }
         }
-        self.flush(pending)
+        self.flush(pending)?;
+        if self.rejects.len() > HELD_REJECTS { self.write_rejects() } else { Ok(()) }
     }
 
     fn commit(&mut self, tracker: &mut Tracker, position: String) -> Result<Summary> {
-        self.summary.rejected = self.rejects.len() as u64;
-        RejectsFile::add(&self.flow, std::mem::take(&mut self.rejects), self.summary.read)?;
-        let stored = tracker.advance(position, self.summary.changes);
+        self.write_rejects()?;
+        let stored = tracker.advance(position, &self.written);
+        self.summary.changes = self.written.drain(..).map(|(_, changes)| changes).sum();
         self.live.commit(&stored).map(|()| std::mem::take(&mut self.summary))
     }
 

@@ -23,6 +23,11 @@ pub fn log_id(id: &str, target: &str) -> String {
     format!("{:016x}", stable_hash(format!("{id}\n{target}")))
 }
 
+/// A flow has a log in each database that it follows.
+pub fn nth_log_id(first: &str, number: usize) -> String {
+    if number == 0 { first.into() } else { log_id(first, &number.to_string()) }
+}
+
 impl Identity {
     pub fn of(flow: &Flow) -> Result<Identity> {
         let (tracking, hash) = (&flow.tracking, |text: String| format!("{:016x}", stable_hash(text)));

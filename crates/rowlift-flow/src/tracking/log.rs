@@ -59,7 +59,7 @@ impl Tracker {
         if let Store::Table(stored) = &mut store {
             stored.lease(lease)?;
         }
-        self.state.rows = Some(0);
+        self.state.rows = Some(Vec::new());
         self.forget(&mut store).map(|()| store)
     }
 
@@ -70,10 +70,13 @@ impl Tracker {
         tracker
     }
 
-    /// What must be stored with some changes.
-    pub(crate) fn advance(&mut self, position: String, changes: Changes) -> Position {
+    /// What must be stored with the changes of some tables.
+    pub(crate) fn advance(&mut self, position: String, changes: &[(usize, Changes)]) -> Position {
         self.state.log = Some(position);
-        self.state.rows = self.state.rows.map(|rows| (rows + changes.inserted).saturating_sub(changes.deleted));
+        for (table, changes) in changes {
+            let rows = self.state.rows.iter_mut().filter_map(|rows| rows.get_mut(*table));
+            rows.for_each(|rows| *rows = (*rows + changes.inserted).saturating_sub(changes.deleted));
+        }
         let stored = self.position(&self.state);
         (self.epoch, self.items, self.before) = (self.epoch + 1, Vec::new(), None);
         stored
@@ -81,7 +84,7 @@ impl Tracker {
 
     /// Stores a position beside files that have not changed.
     pub(crate) fn store_alone(&mut self, position: String) -> Result<()> {
-        let position = self.advance(position, Changes::default());
+        let position = self.advance(position, &[]);
         self.beside.as_ref().map_or(Ok(()), |path| Sidecar::around(path, position, || Ok(())))
     }
 }

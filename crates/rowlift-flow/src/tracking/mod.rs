@@ -12,12 +12,12 @@ mod store;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use rowlift_core::{At, Error, Mode, Position, Receipt, Result, Sink, Source, stable_hash};
+use rowlift_core::{At, Error, Mode, PlannedLoad, Position, Receipt, Result, Sink, Source, stable_hash};
 use serde::{Deserialize, Serialize};
 
 pub use self::cursor::{Cursor, Lookback, Reached};
 pub use self::following::{Following, Note, Reach, SourceLog, lock_path};
-pub use self::identity::Identity;
+pub use self::identity::{Identity, nth_log_id};
 pub use self::mark::{Applied, Mark};
 use self::new_files::{Item, NewFiles};
 pub use self::status::{FlowStatus, refuse_stranding, reset, status};
@@ -56,9 +56,9 @@ pub struct State {
     /// The position in the log of a followed flow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
-    /// No more rows than the target should hold, where a log is followed.
+    /// Where a log is followed, no more rows than each of the target's tables should hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rows: Option<u64>,
+    pub rows: Option<Vec<u64>>,
     /// What tells whether a polled source has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
@@ -134,7 +134,14 @@ impl Tracker {
             return Err(Error::new("--rebuild would append the rows that the target holds a second time")
                 .fix("empty the target, and the flow starts afresh"));
         }
-        let earlier = before.as_ref().filter(|before| (has_rows || before.rows == Some(0)) && !rebuild);
+        let is_intact = |before: &&State| match &before.rows {
+            Some(rows) if appends => has_rows || rows.iter().all(|&rows| rows == 0),
+            Some(rows) => {
+                rows.len() != hold_rows.len() || rows.iter().zip(&hold_rows).all(|(&rows, &holds)| holds || rows == 0)
+            }
+            None => has_rows,
+        };
+        let earlier = before.as_ref().filter(is_intact).filter(|_| !rebuild);
         // Files may have a new name each night, but a position in one database means nothing in another.
         let has_moved =
             |earlier: &State| flow.reading.sources[0].connection().is_some() && earlier.source != state.source;
@@ -233,9 +240,17 @@ impl Tracker {
 
     /// Hands the position after all has been read to the sink, unless it is the stored one. If the sink has no place
     /// for it, it is returned with the path beside which it belongs.
-    pub(crate) fn offer(&self, sink: &mut dyn Sink, receipts: &[Receipt]) -> Option<(Position, PathBuf)> {
-        let staged = receipts.iter().map(|receipt| receipt.rows).sum::<u64>();
-        let state = State { rows: self.state.rows.map(|rows| rows.max(staged)), ..self.state() };
+    pub(crate) fn offer(
+        &self,
+        sink: &mut dyn Sink,
+        loads: &[PlannedLoad],
+        receipts: &[Receipt],
+    ) -> Option<(Position, PathBuf)> {
+        let mut state = self.state();
+        if let Some(rows) = state.rows.as_mut().filter(|rows| rows.is_empty()) {
+            rows.resize(loads.len(), 0);
+            loads.iter().zip(receipts).for_each(|(planned, receipt)| rows[planned.load] = receipt.rows);
+        }
         let is_new = Some(&state) != self.before.as_ref() || !self.items.is_empty();
         is_new.then(|| self.position(&state)).filter(|position| !sink.store(position)).zip(self.beside.clone())
     }

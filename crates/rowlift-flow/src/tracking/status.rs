@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::following::{Following, Reach, SourceLog};
 use super::mark::is_mark;
 use super::store::{Store, parse, replace_file};
-use super::{Identity, State};
+use super::{Identity, State, nth_log_id};
 use crate::{Endpoint, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,13 +166,9 @@ pub fn reset(name: Option<&str>, reach: &Reach, leaves_source: bool) -> Result<(
     let store = store.map_err(|error| Error::new(error.message()).fix("give the target in full, with its password"))?;
     // Another machine's flow is known only by its position, and by the sources that the user has given.
     let id = super::identity::log_id(&flow.id, &flow.state.target);
-    let given = reach
-        .given
-        .iter()
-        .rev()
-        .skip(1)
-        .filter_map(Endpoint::connection)
-        .map(|source| SourceLog::new(source, id.clone()));
+    let sources = reach.given.iter().rev().skip(1).filter_map(Endpoint::connection);
+    let given = sources
+        .flat_map(|source| (0..reach.given.len() + 4).map(|number| SourceLog::new(source, nth_log_id(&id, number))));
     let logs = flow.following.as_ref().map_or_else(|| given.collect(), |following| following.logs.clone());
     if logs.is_empty() && flow.following.is_none() && flow.state.log.is_some() && !leaves_source {
         return Err(Error::new(format!(

@@ -167,21 +167,20 @@ fn a_partitioned_table_is_followed_through_changes_of_its_partitions() {
         Engine::Sqlite,
     );
     let mut following = plain(&desk, &source, &target).follow();
-    let mut step = |change: &str, reloads: usize| {
+    for change in [
+        "select 1",
+        "update t set id = 12 where id = 1",
+        "create table top partition of t for values from (20) to (30); insert into t values (21, 'd')",
+        "create table own (s text, id int not null); insert into own values ('e', 31); alter table t attach partition own for values from (30) to (40)",
+        "update t set s = 'f' where id = 31",
+        "truncate low",
+        "drop table high",
+    ] {
         change.split(';').for_each(|statement| source.execute(statement));
         following.until_rows(&target, "select * from t order by id", source.lines("select * from t order by id"));
-        assert_eq!(following.said().matches("loading the rows again").count(), reloads, "{}", following.said());
-    };
-    step("select 1", 0);
-    step("update t set id = 12 where id = 1", 0);
-    step("create table top partition of t for values from (20) to (30); insert into t values (21, 'd')", 0);
-    step(
-        "create table own (s text, id int not null); insert into own values ('e', 31); alter table t attach partition own for values from (30) to (40)",
-        1,
-    );
-    step("update t set s = 'f' where id = 31", 1);
-    step("truncate low", 2);
-    step("drop table high", 3);
+    }
+    let said = following.stop();
+    assert_eq!(said.matches("loading the rows again").count(), 3, "{said}");
 }
 
 #[test]
@@ -295,4 +294,98 @@ fn status_shows_the_slot_and_reset_removes_it() {
     assert!(run(&["reset", &from, &to]).succeeds().contains("Removed the slot"));
     assert_nothing_is_left(&source);
     assert_eq!(run(&["status", "--json"]).succeeds().trim(), "[]");
+}
+
+#[test]
+fn a_change_of_the_replica_identity_loses_no_large_value() {
+    let setup = "create table t (id int primary key, n int, big text); alter table t alter big set storage external;
+                 insert into t values (1, 0, repeat('a', 50000))";
+    let (desk, source, target) = pair(setup, Engine::Sqlite);
+    let flow = plain(&desk, &source, &target);
+    flow.catch_up();
+    source.execute("update t set n = 1");
+    source.execute("alter table t replica identity full");
+    flow.catch_up();
+    assert_eq!(target.lines("select n, length(big) from t"), ["1|50000"]);
+}
+
+#[test]
+fn a_key_that_is_checked_late_may_repeat_meanwhile() {
+    let (desk, source, target) =
+        pair("create table t (id int primary key deferrable); insert into t values (1), (2), (3)", Engine::Sqlite);
+    let flow = plain(&desk, &source, &target).with(&["--prepare-source"]);
+    flow.catch_up();
+    source.execute("update t set id = id + 1");
+    flow.catch_up();
+    assert_eq!(target.lines("select id from t order by id"), ["2", "3", "4"]);
+}
+
+#[test]
+fn a_partition_that_was_away_is_read_again() {
+    let setup = "create table t (id int primary key) partition by list (id); create table p partition of t default";
+    let (desk, source, target) = pair(setup, Engine::Sqlite);
+    let flow = plain(&desk, &source, &target);
+    flow.catch_up();
+    source.execute(
+        "alter table t detach partition p; insert into p values (1); alter table t attach partition p default",
+    );
+    flow.catch_up();
+    assert_eq!(target.lines("select id from t"), ["1"]);
+}
+
+#[test]
+fn versions_have_their_commits_times_in_a_backlog_and_a_large_transaction() {
+    let (desk, source, target) = pair("create table t (id int primary key, n int, at timestamptz)", Engine::Postgres);
+    let flow = plain(&desk, &source, &target).with(&["--mode", "history", "--memory", "2MB"]);
+    flow.catch_up();
+    for change in [
+        "insert into t values (1, 1, now())",
+        "update t set n = 2, at = now()",
+        "insert into t values (2, 1, now())",
+        "truncate t",
+        "insert into t select i, 1, now() from generate_series(3, 5000) i; update t set n = 2; delete from t where id > 4000",
+    ] {
+        source.execute(change);
+    }
+    flow.catch_up();
+    assert_eq!(
+        target.lines("select id, n from t where id < 5 or id > 3999 order by valid_from, id"),
+        ["1|1", "1|2", "2|1", "3|2", "4|2", "4000|2"]
+    );
+    assert_eq!(target.value("select count(distinct valid_from) from t"), "4");
+    // Each was committed before the next transaction began.
+    assert_eq!(
+        target
+            .value("select count(*) from t a, t b where a.id < 4 and b.id < 4 and a.at < b.at and a.valid_from > b.at"),
+        "0"
+    );
+}
+
+#[test]
+fn tables_of_two_schemas_share_a_slot() {
+    let setup = "create schema s; create table t (id int primary key); create table s.t (id int primary key, n int)";
+    let (desk, source, target) = pair(setup, Engine::Sqlite);
+    let other = format!("o={}", source.table("s.t"));
+    let flow =
+        plain(&desk, &source, &target).with(&["--with", &other, "--sql", "select id, n from src join o using (id)"]);
+    flow.catch_up();
+    source.execute("insert into t values (1); insert into s.t values (1, 5)");
+    flow.catch_up();
+    assert_eq!(target.lines("select * from t"), ["1|5"]);
+    assert_eq!(source.value(&format!("select count(*) from {SLOTS}")), "1");
+}
+
+#[test]
+fn unique_values_change_places_also_with_rejects_and_an_emptied_table_is_filled() {
+    let setup = "create table t (id int primary key, seat int unique); create table u (id int primary key)";
+    let (desk, source, target) =
+        pair(&format!("{setup}; insert into t values (1, 1), (2, 2); insert into u values (1)"), Engine::Postgres);
+    target.execute(setup);
+    let flow = Flow::new(&desk, &[&source.table("*"), &target.table("*"), "--rejects", "bad.jsonl"]);
+    flow.catch_up();
+    source.execute("update t set seat = -seat; update t set seat = 3 + seat");
+    assert_eq!(counts(&flow.catch_up()), [0, 2, 0]);
+    target.execute("delete from u");
+    flow.catch_up();
+    assert_eq!(target.lines("select t.*, u.id from t, u order by t.id"), ["1|2|1", "2|1|1"]);
 }

@@ -17,6 +17,7 @@ struct Mapping {
     /// For each needed column, its place in a logged row, unless it is generated or was added later.
     places: Vec<Option<usize>>,
     key: Vec<usize>,
+    omissible: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -83,7 +84,7 @@ impl Events {
                 .zip(&followed.needed)
                 .map(|(column, &needed)| place(&column.name).filter(|_| needed));
             let key = key.ok_or_else(|| self.unexpected(format!("the columns or the key of {name} have changed")))?;
-            Ok(Mapping { table: index, places: places.collect(), key })
+            Ok(Mapping { table: index, places: places.collect(), key, omissible: followed.omissible() })
         };
         let mappings: Vec<Mapping> = holders.map(map).collect::<Result<_>>()?;
         if mappings.is_empty() {
@@ -105,6 +106,13 @@ impl Events {
             unchanged.for_each(|(cell, before)| *cell = *before);
         }
         for mapping in mappings {
+            let is_unforeseen = |(column, place): (usize, &Option<usize>)| {
+                place.is_some_and(|place| new.get(place) == Some(&Cell::Unchanged))
+                    && !mapping.omissible.contains(&column)
+            };
+            if kind == b'U' && mapping.places.iter().enumerate().any(is_unforeseen) {
+                return Err(self.unexpected("the replica identity has changed, and the log omits a value".into()));
+            }
             let mut push = |kind, row: &[Cell]| push_row(&mut self.gather, mapping, kind, row);
             let is_moved = |old: &&Vec<Cell>| {
                 mapping.key.is_empty() || mapping.key.iter().any(|&place| old.get(place) != new.get(place))
@@ -115,7 +123,7 @@ impl Events {
                 (_, None) => push(RowChange::Update, &new),
                 (_, Some(old)) => {
                     push(RowChange::Delete, old);
-                    push(if mapping.key.is_empty() { RowChange::Insert } else { RowChange::Moved }, &new);
+                    push(RowChange::Moved, &new);
                 }
             }
         }

@@ -43,6 +43,10 @@ impl Followed {
             return refuse(format!("{name} has heirs or a row policy, so its log and its rows differ"), POLL_FIX);
         }
         let table = &mut found.table;
+        // Such a key may repeat in the middle of a transaction.
+        if layout.has_deferrable_key {
+            table.primary_key.clear();
+        }
         let identity = layout.leaves.iter().find_map(|leaf| leaf.identity.clone());
         let is_key =
             |names: &[String], key: &[String]| names.len() == key.len() && key.iter().all(|name| names.contains(name));
@@ -104,7 +108,7 @@ impl Followed {
     }
 
     /// A value that is stored apart from its row is logged only when it changes.
-    fn omissible(&self) -> Vec<usize> {
+    pub fn omissible(&self) -> Vec<usize> {
         let omits = |leaf: &Leaf| leaf.stores_apart && !leaf.logs_whole_rows && !self.to_widen.contains(&leaf.name);
         let omits = self.layout.leaves.iter().any(omits) || self.layout.is_partitioned;
         let may_be_apart = |&position: &usize| {

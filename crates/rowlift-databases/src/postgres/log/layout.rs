@@ -18,6 +18,7 @@ pub struct Layout {
     pub entry: Option<u32>,
     pub is_owned: bool,
     pub is_partitioned: bool,
+    pub has_deferrable_key: bool,
     pub attributes: Vec<Attribute>,
     /// The tables that hold the rows: this one, or its partitions.
     pub leaves: Vec<Leaf>,
@@ -43,6 +44,8 @@ pub struct Leaf {
     file: u32,
     /// It became a partition after it was made, and so perhaps with rows.
     was_attached: bool,
+    /// The transactions that linked it to its parents.
+    linked_in: String,
     pub is_logged: bool,
     pub stores_apart: bool,
     pub logs_whole_rows: bool,
@@ -62,9 +65,11 @@ type Hashes = [u32; 3];
 
 pub fn read(link: &Link, tables: &[TableName], publication: &str) -> Result<Vec<Layout>> {
     let names: Vec<String> = tables.iter().map(|table| Postgres.table(table)).collect();
+    let links = "pg_partition_ancestors(l.oid) up JOIN pg_inherits i ON i.inhrelid = up.relid AND up.relid <> c.oid";
     let is_live = "a.attnum > 0 AND NOT a.attisdropped";
     let rows = link.query(&format!(
         "SELECT (SELECT json_build_object('oid', c.oid::int8, 'is_owned', pg_has_role(c.relowner, 'USAGE'), 'is_partitioned', c.relkind = 'p',
+            'has_deferrable_key', EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate),
             'entry', (SELECT r.oid::int8 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
                       WHERE r.prrelid = c.oid AND p.pubname = {publication} AND pubinsert AND pubupdate AND pubdelete AND pubtruncate),
             'attributes', ARRAY(SELECT json_build_object('number', a.attnum, 'name', a.attname, 'altered_in', a.xmin::text,
@@ -73,7 +78,8 @@ pub fn read(link: &Link, tables: &[TableName], publication: &str) -> Result<Vec<
                 'formula', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (c.oid, a.attnum) AND a.attgenerated <> ''))
                 FROM pg_attribute a WHERE a.attrelid = c.oid AND {is_live} ORDER BY a.attnum),
             'leaves', ARRAY(SELECT json_build_object('oid', l.oid::int8, 'name', l.oid::regclass::text, 'file', l.relfilenode::int8,
-                'was_attached', EXISTS (SELECT 1 FROM pg_inherits i, pg_type t WHERE i.inhrelid = l.oid AND t.oid = l.reltype AND NOT i.xmin = t.xmin),
+                'was_attached', EXISTS (SELECT 1 FROM {links} JOIN pg_type t ON t.typrelid = i.inhrelid WHERE NOT i.xmin = t.xmin),
+                'linked_in', array_to_string(ARRAY(SELECT i.xmin::text FROM {links} ORDER BY i.inhrelid), ' '),
                 'is_logged', l.relpersistence = 'p' AND l.relkind = 'r', 'stores_apart', l.reltoastrelid <> 0, 'logs_whole_rows', l.relreplident = 'f',
                 'identity', (SELECT json_agg(a.attname ORDER BY a.attname) FROM pg_index i JOIN pg_attribute a
                     ON a.attrelid = l.oid AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1])
@@ -116,7 +122,11 @@ impl Layout {
         };
         let table = format!("{} {}", self.oid, self.entry.unwrap_or(0));
         let texts: [Vec<String>; 3] = [
-            columns().map(column).chain(leaves().map(|leaf| leaf.oid.to_string())).chain([table]).collect(),
+            columns()
+                .map(column)
+                .chain(leaves().map(|leaf| format!("{} {}", leaf.oid, leaf.linked_in)))
+                .chain([table])
+                .collect(),
             columns().map(|column| column.altered_in.clone()).collect(),
             leaves().map(|leaf| leaf.file.to_string()).collect(),
         ];

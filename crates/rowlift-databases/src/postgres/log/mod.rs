@@ -10,7 +10,9 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-use rowlift_core::change_log::{ChangeLog, Commit, End, Logged, Piece, Snapshot, TableChange, altered, needs_reload};
+use rowlift_core::change_log::{
+    ChangeLog, Commit, End, Logged, Piece, Snapshot, TableChange, altered, lost_position, needs_reload,
+};
 use rowlift_core::{At, Error, ErrorKind, Result, Table, TableName, Wishes};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +24,7 @@ use self::slot::{Slot, parse_place, spell_place};
 use self::wire::Wire;
 use super::link::Link;
 use crate::Connection;
-use crate::capture::{Capture, LogOptions};
+use crate::capture::{Capture, LogOptions, POSITION_VERSION, parse_position};
 use crate::catalog::Described;
 use crate::session::{Purpose, Relation};
 
@@ -40,6 +42,7 @@ pub struct Replication;
 
 #[derive(Serialize, Deserialize)]
 struct Position {
+    version: u8,
     at: String,
     tables: Vec<Stamp>,
 }
@@ -93,6 +96,10 @@ impl Capture for Replication {
         slot.remove()
     }
 
+    fn spans_schemas(&self) -> bool {
+        true
+    }
+
     fn shown(&self, position: &str) -> Option<String> {
         Some(spell_place(parse(position).ok()?.0))
     }
@@ -122,7 +129,12 @@ struct Log {
 
 impl Log {
     fn position(&self, place: u64) -> String {
-        serde_json::to_string(&Position { at: spell_place(place), tables: self.stamps.clone() }).unwrap_or_default()
+        serde_json::to_string(&Position {
+            version: POSITION_VERSION,
+            at: spell_place(place),
+            tables: self.stamps.clone(),
+        })
+        .unwrap_or_default()
     }
 
     fn wire(&mut self) -> Result<&mut Wire> {
@@ -312,7 +324,6 @@ impl Drop for Log {
 }
 
 fn parse(position: &str) -> Result<(u64, Vec<Stamp>)> {
-    let parsed =
-        serde_json::from_str(position).ok().and_then(|Position { at, tables }| Some((parse_place(&at)?, tables)));
-    parsed.ok_or_else(|| needs_reload("the stored position is not one of this log"))
+    let Position { at, tables, .. } = parse_position(position)?;
+    Ok((parse_place(&at).ok_or_else(|| lost_position("the stored position is damaged"))?, tables))
 }

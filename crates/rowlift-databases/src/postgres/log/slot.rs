@@ -90,7 +90,6 @@ impl Slot {
 
     /// The publication must be older than the slot, whose log is read by the catalog of its own time.
     pub fn publish(&self, tables: &[Followed]) -> Result<()> {
-        self.release()?;
         self.remove()?;
         let widened = tables
             .iter()
@@ -161,9 +160,8 @@ impl Slot {
 
     pub fn remove(&self) -> Result<Vec<String>> {
         if !self.await_idle()? {
-            return Err(
-                Error::of(ErrorKind::Transient, format!("the slot {} is in use", self.name)).fix("stop the flow first")
-            );
+            return Err(Error::of(ErrorKind::Transient, format!("the slot {} is in use", self.name))
+                .fix("stop the flow that reads it, or give this one a --name of its own"));
         }
         let mut removed = Vec::new();
         if !self.link.query(&format!("SELECT pg_drop_replication_slot(slot_name) {}", self.entry()))?.is_empty() {
