@@ -84,6 +84,10 @@ impl Endpoint {
         }
     }
 
+    pub(crate) fn table_name(&self) -> Option<&str> {
+        if let Endpoint::Database { table: Some(table), .. } = self { Some(&table.name) } else { None }
+    }
+
     pub fn connection(&self) -> Option<&Connection> {
         if let Endpoint::Database { connection, .. } = self { Some(connection) } else { None }
     }

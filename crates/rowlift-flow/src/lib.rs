@@ -36,6 +36,6 @@ pub use report::{Live, Progress, Summary, TableSummary};
 pub use rowlift_delta::{Change, Sample, SampleRow};
 pub use scripts::Scripts;
 pub use sources::Reading;
-pub use tracking::{Applied, FlowStatus, Following, Lookback, Mark, Reach, Tracking, reset, status};
+pub use tracking::{Applied, FlowStatus, Following, Lookback, Mark, Reach, Tracking, is_known, reset, status};
 pub use transformation::Transformation;
 pub use write::write;

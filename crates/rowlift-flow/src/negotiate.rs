@@ -1,13 +1,15 @@
 //! Agrees with the target on each table's name, and on its columns' names and types.
 
 use rowlift_core::{
-    Column, Error, ErrorKind, Keying, Load, Result, Sink, SinkTraits, Source, Table, TableName, Wishes, measure, names,
+    Column, Error, ErrorKind, Keying, Load, Result, Sink, SinkTraits, Source, Table, TableName, Type, Wishes, measure,
+    names,
 };
 
 use crate::attempt::Attempt;
 use crate::keys;
 use crate::matching::Matching;
 use crate::sources::Sources;
+use crate::tracking::Tracker;
 
 /// A source's table with final types.
 pub struct Settled {
@@ -29,7 +31,12 @@ pub struct Written {
 
 impl Attempt<'_> {
     pub fn negotiate(&self, sources: &mut Sources, sink: &mut dyn Sink) -> Result<(Vec<Settled>, Vec<Load>)> {
-        let Sources { all: sources, own_columns, .. } = sources;
+        let Sources { all: sources, own_columns, tracker, .. } = sources;
+        let has_guessed = tracker.as_ref().is_some_and(Tracker::has_guessed) && self.flow.rejects.is_none();
+        sources
+            .iter_mut()
+            .filter(|source| has_guessed && source.table().guessed)
+            .try_for_each(|source| source.survey())?;
         let (tables, traits): (Vec<Table>, _) = (sources.iter().map(|source| source.table()).collect(), sink.traits());
         let mut own_names: Vec<String> = tables.iter().map(|table| table.name.name.clone()).collect();
         if let Some(upper) = tables.first().and_then(|table| new_case(table, &traits)) {
@@ -44,6 +51,10 @@ impl Attempt<'_> {
             .map_err(|error| self.unless_late(error))?;
         let (mut all_settled, mut loads) = (Vec::new(), Vec::new());
         for ((source, existing), name) in sources.iter_mut().zip(sink.existing(&names)?).zip(&names) {
+            existing
+                .iter()
+                .filter(|_| has_guessed)
+                .try_for_each(|existing| self.refuse_codes(&source.table(), existing))?;
             let (settled, mut table) = self.settle(&mut **source, existing.as_ref(), &traits)?;
             table.name = name.clone();
             for key in &mut table.foreign_keys {
@@ -59,6 +70,26 @@ impl Attempt<'_> {
             loads.push(Load { table, existing, keying });
         }
         Ok((all_settled, loads))
+    }
+
+    /// A column of numbers would take `00417` without a word, and nobody has chosen that type.
+    fn refuse_codes(&self, source: &Table, target: &Table) -> Result<()> {
+        let pairs = names::pair(&source.column_names(), &target.column_names());
+        for ((ours, pair), stated) in source.columns.iter().zip(pairs).zip(self.flow.reading.stated_columns(source)) {
+            let Some(theirs) = pair.map(|position| &target.columns[position]) else { continue };
+            if source.guessed && ours.ty == Type::Text && !ours.is_blank && stated.is_none() && theirs.ty.is_number() {
+                return Err(Error::new(format!(
+                    "{} has had numbers, and now has text or codes with leading zeros",
+                    ours.name
+                ))
+                .at(&source.name)
+                .fix(format!(
+                    "make it a text column in the target, or add --type '{}={}' to take them for numbers",
+                    ours.name, theirs.ty
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn keying(&self, table: &Table, existing: Option<&Table>) -> Result<Option<Keying>> {

@@ -119,6 +119,18 @@ fn endpoints(texts: &[String]) -> Result<Vec<Endpoint>> {
     texts.iter().map(|text| endpoint(text)).collect()
 }
 
+/// One plain word is a flow's name, unless only a connection has it.
+fn name_or_endpoints(texts: &[String]) -> Result<(Option<&str>, Vec<Endpoint>)> {
+    if let [word] = texts
+        && word != "-"
+        && !word.contains(['#', '.', '/', ':'])
+        && (rowlift_flow::is_known(word)? || endpoint(word)?.connection().is_none())
+    {
+        return Ok((Some(word), Vec::new()));
+    }
+    Ok((None, endpoints(texts)?))
+}
+
 fn following(Following { logs, lag_seconds, is_running, .. }: &Following) -> Vec<String> {
     let mut lines =
         vec![if *is_running { format!("  following, with a lag of {lag_seconds:.3} s") } else { "  stopped".into() }];
@@ -137,7 +149,8 @@ impl Status {
             return Ok(if self.json { display::json(&runs) } else { run_display::history(&runs) });
         }
         let runs = if self.endpoints.is_empty() { run_display::latest_runs()? } else { Vec::new() };
-        let flows = rowlift_flow::status(&Reach { given: &endpoints(&self.endpoints)?, prepare: &endpoint })?;
+        let (name, given) = name_or_endpoints(&self.endpoints)?;
+        let flows = rowlift_flow::status(name, &Reach { given: &given, prepare: &endpoint })?;
         if self.json {
             let all = flows.iter().map(|flow| json!(flow)).chain(runs.iter().map(|run| json!(run)));
             return Ok(display::json(&all.collect::<Vec<_>>()));
@@ -163,16 +176,13 @@ impl Status {
 
 impl Reset {
     pub fn run(&self) -> Result<String> {
-        let (name, given) = match &self.flow[..] {
-            [name] if self.name.is_none() && name != "-" && !name.contains(['#', '.', '/', ':']) => {
-                (Some(name.as_str()), Vec::new())
-            }
-            texts => (self.name.as_deref(), endpoints(texts)?),
+        let (name, given) = match &self.name {
+            Some(name) => (Some(name.as_str()), endpoints(&self.flow)?),
+            None => name_or_endpoints(&self.flow)?,
         };
         let (flow, removed) =
             rowlift_flow::reset(name, &Reach { given: &given, prepare: &endpoint }, self.leave_source)?;
         let removed: String = removed.iter().map(|what| display::line(&format!("Removed {what}."))).collect();
-        Ok(removed
-            + &display::line(&format!("Forgot the flow {}. The rows in {} stay.", flow.state.name, flow.state.target)))
+        Ok(removed + &display::line(&format!("Forgot the flow {}. What it has written stays.", flow.state.name)))
     }
 }

@@ -222,7 +222,7 @@ impl Connection {
         Path::new(&path?).canonicalize().ok()
     }
 
-    pub(crate) fn table_label(&self, table: &TableName) -> String {
+    pub fn table_label(&self, table: &TableName) -> String {
         let is_usual = |schema: &str| {
             ["public", "PUBLIC", "main", ""].contains(&schema)
                 || [self.database.as_deref(), self.option("schema")].contains(&Some(schema))

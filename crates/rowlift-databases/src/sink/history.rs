@@ -140,7 +140,10 @@ impl<'a> History<'a> {
                 first_match(session, "s", &[merge.keying.key.clone(), vec![name.clone()]].concat(), &from)?
             {
                 return Err(Error::new(format!("the change with {row} is not later than that key's last version"))
-                    .fix("load the changes in the order of their times, or leave out --valid-from"));
+                    .fix(match merge.job.live {
+                        Some(_) => "correct its time in the source and add --rebuild; without --valid-from, versions have their commits' times",
+                        None => "load the changes in the order of their times, or leave out --valid-from",
+                    }));
             }
         }
         Ok(())

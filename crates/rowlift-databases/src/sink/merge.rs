@@ -7,7 +7,7 @@ use rowlift_core::{Changes, Column, Error, ForeignKey, Keying, Mode, Op, Result,
 
 use super::job::{Job, Live};
 use super::references::{equal, first_match, prefixed};
-use super::scratch::is_op;
+use super::scratch::{OP, is_op};
 use crate::catalog::Described;
 use crate::dialect::{Dialect, Update};
 use crate::session::Session;
@@ -239,13 +239,31 @@ impl<'a> Merge<'a> {
     pub fn refuse_near_keys(&self, session: &mut dyn Session) -> Result<()> {
         let loose = self.differs(|column| self.is_key(column) && self.dialect.compares_loosely(column));
         let Some(loose) = loose.filter(|_| self.options.mode != Mode::Replace) else { return Ok(()) };
-        match first_match(session, "s", &self.keying.key, &self.joined(&loose))? {
+        match first_match(session, "s", &self.keying.key, &self.joined(&(loose + &self.is_not_respelled())))? {
             Some(key) => {
                 Err(Error::new(format!("the target takes the key {key} for one of its own that is spelled otherwise"))
                     .fix("give the target's key a binary collation, or spell the keys alike"))
             }
             None => Ok(()),
         }
+    }
+
+    /// In a followed table, a key's spelling changes by a delete and an insert, and closed versions keep the old one.
+    fn is_not_respelled(&self) -> String {
+        let (Self { dialect, job, t, scratch, .. }, Some(_)) = (self, self.job.live) else { return String::new() };
+        let is_same = |column: &Column| {
+            let [own, staged] = [t, "e"].map(|alias| format!("{alias}.{}", dialect.quote(&column.name)));
+            format!("{own} = {staged} AND NOT ({})", dialect.differs(column, &own, &staged))
+        };
+        let exact: Vec<String> = job.table.columns.iter().filter(|column| self.is_key(column)).map(is_same).collect();
+        let one_goes = format!("{} OR e.{} = {}", self.is(Op::Delete), dialect.quote(OP), Op::Delete as u8);
+        let is_current =
+            job.versions.as_ref().map(|[_, to, _]| format!(" AND {t}.{} IS NULL", dialect.quote(&to.name)));
+        format!(
+            "{} AND NOT EXISTS (SELECT 1 FROM {scratch} e WHERE {} AND ({one_goes}))",
+            is_current.unwrap_or_default(),
+            exact.join(" AND ")
+        )
     }
 
     /// Refuses to change a value that another row refers to.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use rowlift_core::{Error, Mode, Result};
+use rowlift_core::{Error, Mode, Result, TableName, names};
 use rowlift_files::{FileKind, Format};
 
 use super::Follow;
 use super::inputs::{Input, Watch};
-use crate::{Endpoint, Flow};
+use crate::{Endpoint, Flow, Reading};
 
 pub struct Course {
     /// The source, and then the further tables of the SQL.
@@ -24,6 +24,10 @@ pub struct Course {
 impl Course {
     pub fn choose(flow: &Flow, follow: &Follow) -> Result<(Flow, Course)> {
         let (mut flow, inputs) = (flow.clone(), Input::all_of(flow, follow)?);
+        inputs
+            .iter()
+            .filter(|input| input.watch != Watch::Static)
+            .try_for_each(|input| refuse_loop(&input.reading, &flow))?;
         let (watch, steps) = (&inputs[0].watch, &flow.transformation);
         let (is_stdout, is_folder) = match &flow.target {
             Endpoint::Files(location) => (location.is_standard_stream(), location.is_folder()),
@@ -70,6 +74,26 @@ impl Course {
         };
         Ok((flow, Course { inputs, repeats, streams, applies_deletes, pace }))
     }
+}
+
+/// Refuses a flow that would follow the tables which it writes.
+fn refuse_loop(reading: &Reading, flow: &Flow) -> Result<()> {
+    for source in reading.sources.iter().filter(|_| reading.query.is_none()) {
+        let (Endpoint::Database { connection, table, .. }, Some(target)) = (source, flow.target.connection()) else {
+            continue;
+        };
+        let read = table.clone().unwrap_or(TableName::new("*"));
+        let written = flow.target.name_for(flow.reading.sources[0].table_name().unwrap_or("*"), false);
+        let is_excluded = reading.database.exclude.iter().any(|pattern| names::fits_pattern(pattern, &written.name));
+        let [read, label] = [&read, &written].map(|table| connection.table_label(table));
+        if connection.identity() == target.identity() && names::fits_pattern(&read, &label) && !is_excluded {
+            return Err(Error::new(format!(
+                "{label} is a source and the target, so the flow would follow its own writes"
+            ))
+            .fix("write to another table, schema or database"));
+        }
+    }
+    Ok(())
 }
 
 fn streamable(stated: Option<FileKind>) -> Result<FileKind> {

@@ -67,7 +67,7 @@ pub fn follow(flow: &Flow, follow: &Follow, progress: &Progress) -> Result<Summa
     let (flow, course) = Course::choose(flow, follow)?;
     let identity = Identity::of(&flow)?;
     let _lock = (!flow.dry_run).then(|| lock(&identity)).transpose()?;
-    let summary = Summary { is_keyed: flow.mode.is_keyed(), ..Summary::default() };
+    let summary = Summary { is_keyed: flow.mode.is_keyed() || course.streams, ..Summary::default() };
     let (follow, live, note) = (follow.clone(), Live::default(), Note::default());
     let mut follower =
         Follower { flow, follow, course, identity, progress, summary, live, note, reload: None, worked: None };

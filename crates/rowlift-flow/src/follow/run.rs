@@ -17,7 +17,7 @@ use super::together::{Shared, WAIT};
 use super::{Follower, pause};
 use crate::copy::run_once;
 use crate::sources::Sources;
-use crate::tracking::{SourceLog, Tracker, refuse_stranding};
+use crate::tracking::{START_AFRESH, SourceLog, Tracker, refuse_stranding};
 use crate::{Endpoint, Flow, Summary, Tracking};
 
 /// How often a `*` is matched against the source's tables again.
@@ -131,7 +131,7 @@ impl Follower<'_> {
             Some((_, logged)) if tables.len() > 1 && self.flow.keys.key.is_empty() => {
                 let name = &logged.table.name.name;
                 Err(Error::new(format!("{name} has another primary key in the target"))
-                    .fix(format!("add --exclude {name}, and follow it by itself")))
+                    .fix(format!("give it the source's key there or drop it, or add --exclude {name}")))
             }
             other => Ok(other.map(|(key, _)| key)),
         }
@@ -180,13 +180,18 @@ impl Follower<'_> {
             match (tracker.resume(), self.reload.clone()) {
                 (Some(position), None) => return self.stream(pipeline, tracker, &position),
                 (Some(_), Some(cause)) if !self.flow.mode.is_keyed() => {
-                    return Err(Error::new(format!("{cause}, and loading the rows again would add them twice")).fix(
-                        if self.flow.target.is_standard_stream() {
-                            "add --rebuild to start again"
-                        } else {
-                            "empty the target, and the flow starts afresh"
-                        },
-                    ));
+                    let fix = if self.flow.target.is_standard_stream() {
+                        "add --rebuild to start again"
+                    } else {
+                        START_AFRESH
+                    };
+                    let readers = if self.course.streams {
+                        "; whoever applies the changes must then start from nothing too"
+                    } else {
+                        ""
+                    };
+                    return Err(Error::new(format!("{cause}, and loading the rows again would add them twice"))
+                        .fix(format!("{fix}{readers}")));
                 }
                 (position, cause) => {
                     cause.inspect(|cause| self.progress.notify(format!("{cause}; loading the rows again")));

@@ -43,7 +43,7 @@ impl Tracker {
                 let pairs = names::pair(&gone, &theirs.unwrap_or_default().column_names());
                 if let Some((column, _)) = gone.iter().zip(pairs).find(|(_, pair)| pair.is_some()) {
                     return Err(Error::new(format!("{} no longer has the column {column}", table.name.name)).fix(
-                        "drop or rename it in the target too and start again, or add --rebuild to leave it there unfilled",
+                        "drop or rename it in the target too and start again, or add --rebuild to go on without its values",
                     ));
                 }
             }

@@ -20,7 +20,7 @@ pub use self::following::{Following, Note, Reach, SourceLog, lock_path};
 pub use self::identity::{Identity, nth_log_id};
 pub use self::mark::{Applied, Mark};
 use self::new_files::{Item, NewFiles};
-pub use self::status::{FlowStatus, refuse_stranding, reset, status};
+pub use self::status::{FlowStatus, is_known, refuse_stranding, reset, status};
 use self::store::{Sidecar, Store, VERSION};
 use crate::{Endpoint, Flow, Follow, Summary};
 
@@ -41,6 +41,8 @@ impl Tracking {
     }
 }
 
+pub const START_AFRESH: &str = "empty the target, or remove it if it is a file or folder, and the flow starts afresh";
+
 /// What a position's text holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -59,6 +61,9 @@ pub struct State {
     /// Where a log is followed, no more rows than each of the target's tables should hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<Vec<u64>>,
+    /// A followed flow has made the target, from the first of its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_guessed: bool,
     /// What tells whether a polled source has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
@@ -131,8 +136,9 @@ impl Tracker {
         let hold_rows = if before.is_some() || rebuild { store.hold_rows(&names)? } else { vec![false; names.len()] };
         let (has_rows, appends) = (hold_rows.contains(&true), flow.mode == Mode::Append);
         if rebuild && has_rows && appends && !flow.target.is_standard_stream() {
-            return Err(Error::new("--rebuild would append the rows that the target holds a second time")
-                .fix("empty the target, and the flow starts afresh"));
+            return Err(
+                Error::new("--rebuild would append the rows that the target holds a second time").fix(START_AFRESH)
+            );
         }
         let is_intact = |before: &&State| match &before.rows {
             Some(rows) if appends => has_rows || rows.iter().all(|&rows| rows == 0),
@@ -153,6 +159,19 @@ impl Tracker {
             ))
             .fix(format!("{again} to read everything again, or give this one a --name of its own")));
         }
+        if is_followed && earlier.is_none() && flow.write_options().deletes_absent() && flow.scope.is_none() {
+            let others = store.read(None)?.into_iter().filter(|other| other.flow != id);
+            let mut others = others.filter_map(|other| store::parse::<State>(&other.state).ok());
+            if let Some(State { name, source, .. }) = others.find(|other| other.target == state.target) {
+                return Err(Error::new(format!(
+                    "the flow {name} fills this target from {source}, and this one would delete its rows"
+                ))
+                .fix(format!(
+                    "give each a --scope, or use --mode upsert, or end that one with `rowlift reset {name}`"
+                )));
+            }
+        }
+        let state = State { has_guessed: earlier.is_some_and(|earlier| earlier.has_guessed), ..state };
         let (items, is_void) = (std::mem::take(&mut stored.items), earlier.is_none());
         drop(store);
         let mut tracker = Tracker {
@@ -185,6 +204,10 @@ impl Tracker {
     /// The stored state, if the flow goes on from it.
     fn earlier(&self) -> Option<&State> {
         self.before.as_ref().filter(|_| self.loaded.is_some())
+    }
+
+    pub(crate) fn has_guessed(&self) -> bool {
+        self.state.has_guessed
     }
 
     /// Whether a polled source is as it was at the stored position.
@@ -247,6 +270,8 @@ impl Tracker {
         receipts: &[Receipt],
     ) -> Option<(Position, PathBuf)> {
         let mut state = self.state();
+        state.has_guessed |=
+            self.following.is_some() && state.log.is_none() && loads.iter().any(|planned| planned.creates);
         if let Some(rows) = state.rows.as_mut().filter(|rows| rows.is_empty()) {
             rows.resize(loads.len(), 0);
             loads.iter().zip(receipts).for_each(|(planned, receipt)| rows[planned.load] = receipt.rows);

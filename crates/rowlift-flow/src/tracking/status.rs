@@ -95,8 +95,12 @@ fn notes() -> Result<Vec<FlowStatus>> {
 }
 
 /// The flows that write to the last of the given endpoints, or without any, those that have run on this machine.
-pub fn status(reach: &Reach) -> Result<Vec<FlowStatus>> {
+pub fn status(name: Option<&str>, reach: &Reach) -> Result<Vec<FlowStatus>> {
     let mut all = find(reach.given.last())?;
+    all.retain(|flow| name.is_none_or(|name| flow.state.name == name));
+    if all.is_empty() && name.is_some() {
+        return Err(unknown());
+    }
     for flow in &mut all {
         flow.state.log = None;
         if let Some(following) = &mut flow.following {
@@ -105,6 +109,15 @@ pub fn status(reach: &Reach) -> Result<Vec<FlowStatus>> {
         }
     }
     Ok(all)
+}
+
+pub fn is_known(name: &str) -> Result<bool> {
+    Ok(notes()?.iter().any(|flow| flow.state.name == name))
+}
+
+fn unknown() -> Error {
+    Error::new("no such flow is known")
+        .fix("`rowlift status` lists this machine's, and `rowlift status TARGET` a target's")
 }
 
 /// Whether the target has a place of its own for positions.
@@ -154,8 +167,7 @@ pub fn reset(name: Option<&str>, reach: &Reach, leaves_source: bool) -> Result<(
             );
         }
         None => {
-            return Err(Error::new("no such flow is known")
-                .fix("`rowlift status` lists this machine's, and `rowlift status TARGET` a target's"));
+            return Err(unknown());
         }
     };
     if flow.following.as_ref().is_some_and(Following::has_process) {

@@ -375,3 +375,37 @@ fn a_view_or_a_cursor_is_polled() {
     let said = Ran::of(desk.start(&["status"])).succeeds();
     assert_eq!(said.matches("following").count(), 2, "{said}");
 }
+
+#[test]
+fn a_flow_wipes_no_other_flows_rows_and_never_follows_itself() {
+    let (desk, source, target) = postgres_pair();
+    table_of(&source, &["1, 1, 'a'"]);
+    source.execute("create table u (like t including all); insert into u values (2, 2, 'b')");
+    Flow::of_table(&desk, &source, &target, &["--name", "first"]).catch_up();
+    let second = Flow::new(&desk, &[&source.table("u"), &target.table("t")]);
+    second.try_catch_up().fails_with(&["the flow first", "--scope"]);
+    second.with(&["--scope", "id > 1"]).catch_up();
+    assert_eq!(target.lines(ROWS), ["1|1|a", "2|2|b"]);
+    assert!(Ran::of(desk.start(&["status", "first"])).succeeds().starts_with("first\n"));
+    Ran::of(desk.start(&["status", "third"])).fails_with(&["no such flow"]);
+    for (from, to) in [("t", "public.t"), ("*", "*_copy")] {
+        Flow::new(&desk, &[&source.table(from), &source.table(to)]).try_catch_up().fails_with(&["its own writes"]);
+    }
+    Flow::new(&desk, &[&source.table("t"), &source.table("t_copy")]).catch_up();
+}
+
+#[test]
+fn a_key_may_change_its_case_where_case_does_not_count() {
+    for mode in ["mirror", "history"] {
+        let (desk, source, target) =
+            (Desk::new(), Database::followable(Engine::MariaDb), Database::new(Engine::MariaDb));
+        source.execute("create table t (mail varchar(50) primary key); insert into t values ('Ann')");
+        let flow = Flow::of_table(&desk, &source, &target, &["--mode", mode]);
+        for spelling in ["Ann", "ann", "ANN"] {
+            source.execute(&format!("update t set mail = '{spelling}'"));
+            flow.catch_up();
+            let current = if mode == "history" { "where is_current" } else { "" };
+            assert_eq!(target.lines(&format!("select mail from t {current}")), [spelling]);
+        }
+    }
+}

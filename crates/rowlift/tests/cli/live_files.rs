@@ -115,3 +115,15 @@ fn a_folder_is_summed_and_joined_with_a_file_that_changes() {
     assert_eq!(target.lines("select * from live order by town"), ["Hof|8", "Ulm|5"]);
     assert_eq!(target.lines("select * from fixed"), ["Ulm|13"]);
 }
+
+#[test]
+fn a_later_files_codes_keep_their_zeros_or_stop_the_flow() {
+    let (desk, target) = (Desk::new(), Database::new(Engine::Postgres));
+    let flow = Flow::new(desk.put("in/a.csv", "id,zip\n1,12345\n"), &["in/", &target.table("t")]);
+    flow.catch_up();
+    desk.put("in/b.csv", "id,zip\n2,00417\n");
+    flow.try_catch_up().fails_with(&["zip", "leading zeros", "text column"]);
+    target.execute("alter table t alter zip type text");
+    flow.catch_up();
+    assert_eq!(target.lines("select zip from t order by id"), ["12345", "00417"]);
+}

@@ -91,7 +91,7 @@ impl Followed {
             return refuse(
                 cause,
                 &format!(
-                    "run ALTER TABLE {leaf} REPLICA IDENTITY FULL, which --prepare-source does too, or {POLL_FIX}"
+                    "run ALTER TABLE {leaf} REPLICA IDENTITY FULL, which --prepare-source does too; or leave the table out with --exclude, or {POLL_FIX}"
                 ),
             );
         }

@@ -365,7 +365,11 @@ impl ChangeLog for Kept {
             Some((planned, false)) if planned == state => {
                 let settled: Vec<Table> =
                     self.pipelines.iter().map(|pipeline| pipeline.output.settled.clone()).collect();
-                let unfit = || needs_reload("the flow's state was made for other columns, or by another version");
+                let unfit = || {
+                    needs_reload(
+                        "the source has other columns than before, or another version has made the flow's state",
+                    )
+                };
                 (state, mark) = self.widen(state, mark, &about)?.ok_or_else(unfit)?;
                 self.plan(self.states.about(state).as_ref())?;
                 self.pipelines
