@@ -95,6 +95,23 @@ pub const WINDOWS: &[Query] = &[
     ("id", "select id, r from (select id, rank() over (partition by a order by b) as r from t) w where r <= 2"),
     ("", "select a, c from (select *, dense_rank() over (partition by a order by c) as r from v) w where r < 3"),
     ("id", "select id, max(b) over (order by a range between 1 preceding and 1 following) as most from t"),
+    (
+        "id",
+        "select id, s, sum(b) over w as total, min(s) over w as least, avg(x) over w as mean, lag(b) over w as before from t window w as (order by id)",
+    ),
+    (
+        "id",
+        "select id, s, dense_rank() over w as r, max(b) filter (where x > 0) over w as most from t window w as (partition by s order by a desc)",
+    ),
+    ("", "select a, sum(c) over (partition by a order by c rows unbounded preceding) as total from v"),
+    (
+        "id",
+        "select id, max(b) over () as most, avg(x) over (partition by a % 2, s) as mean, count(*) over (partition by a) as n from t",
+    ),
+    (
+        "id",
+        "select id, ntile(3) over (order by b, id) as third, first_value(s) over (partition by a order by id) as first from t",
+    ),
     ("id", "select id, b from t order by b desc, id limit 4"),
     ("id", "select id from t order by s nulls first, id limit 3 offset 2"),
     ("", "select a, c from v order by c, a offset 3"),

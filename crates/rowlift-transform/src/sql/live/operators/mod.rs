@@ -3,6 +3,7 @@
 pub mod aggregate;
 pub mod join;
 pub mod reach;
+pub mod running;
 pub mod stateless;
 pub mod top;
 pub mod window;

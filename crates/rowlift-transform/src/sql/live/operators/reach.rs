@@ -66,8 +66,8 @@ fn neighbours(call: &WindowFunction, schema: &DFSchema) -> Option<(usize, usize)
 
 impl Reach {
     /// `cut` is a call among them, and the greatest of its results that a filter lets through.
-    pub fn of(calls: &[&WindowFunction], cut: Option<(usize, usize)>, schema: &DFSchema) -> Reach {
-        let rankings: Option<Vec<Ranking>> = calls.iter().map(|call| ranking(call)).collect();
+    pub fn of(calls: &[WindowFunction], cut: Option<(usize, usize)>, schema: &DFSchema) -> Reach {
+        let rankings: Option<Vec<Ranking>> = calls.iter().map(ranking).collect();
         if let Some((rankings, (call, most))) = rankings.zip(cut) {
             return Reach::Leaders(rankings[call], most);
         }

@@ -61,8 +61,18 @@ impl Stretches {
 type Versions = [Stretches; 2];
 const SIGNS: [i64; 2] = [-1, 1];
 
-fn inverted(bytes: &[u8]) -> Vec<u8> {
+/// Encoded rows that are inverted sort the other way.
+pub fn inverted(bytes: &[u8]) -> Vec<u8> {
     bytes.iter().map(|byte| !byte).collect()
+}
+
+/// Refuses more copies of a row than the memory has room for, among rows that must be worked on at once.
+pub fn check_room(rows: &RowList, row: &[u8], copies: i64, out: &Outlet) -> Outcome {
+    if rows.size() + copies as usize * (row.len() + 24) > out.work.memory / 8 + (1 << 20) {
+        let error = Error::new("--sql: a window needs more rows at once than fit its share of the memory");
+        return Err(error.fix("raise --memory, or make its partitions smaller and its order finer").into());
+    }
+    Ok(())
 }
 
 impl Operator for Window {
@@ -178,11 +188,7 @@ impl Window {
                 if count.min(room) > 0 && !is_peer && self.reach != Reach::Partition {
                     (*last, *dense) = (Some(order.into()), *dense + 1);
                 }
-                if stretches.rows.size() + count.min(room) as usize * (row.len() + 1) > out.work.memory / 4 + (1 << 20)
-                {
-                    let error = Error::new("--sql: a window's partition needs more memory than it may use");
-                    return Err(error.fix("raise --memory, or make the partitions smaller").into());
-                }
+                check_room(&stretches.rows, row, count.min(room), out)?;
                 stretches.push(row, count.min(room));
                 is_wanted |= room > 0;
             }

@@ -1,5 +1,6 @@
 //! One aggregate function of a query, and how it is best kept.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, UInt32Array};
@@ -12,15 +13,15 @@ use rowlift_core::Error;
 use rowlift_store::{Cursor, Tree};
 
 use super::floats::Statistic;
-use super::slot::Kind;
+use super::slot::{Kind, Slot};
 use crate::sql::live::circuit::{Circuit, Delta, Outcome};
-use crate::sql::live::encoding::{Codec, Parts, Pending};
-use crate::sql::live::expressions::{Expressions, Key, Scope};
+use crate::sql::live::encoding::{Codec, Encoded, Parts, Pending};
+use crate::sql::live::expressions::{Expressions, Key, Scope, without_negative_zeros};
 
 pub struct Call {
     pub kind: Kind,
     pub function: Arc<AggregateFunctionExpr>,
-    pub arguments: Expressions,
+    arguments: Expressions,
     filter: Expressions,
     /// Of a slot's value. For a total of distinct values, of those.
     pub codec: Codec,
@@ -30,6 +31,16 @@ pub struct Call {
     pub order: Option<Key>,
     /// Only the first of them counts.
     takes_first: bool,
+}
+
+/// A call's arguments for some rows.
+#[derive(Default)]
+pub struct Counted {
+    pub arguments: Vec<ArrayRef>,
+    /// What the call's tree orders them by.
+    pub encoded: Encoded,
+    /// With 0 for each row that does not count.
+    pub weights: Vec<i64>,
 }
 
 fn kind_of(name: &str, argument: &DataType) -> Kind {
@@ -97,16 +108,52 @@ impl Call {
         self.kind == Kind::Gathered && !self.takes_first
     }
 
-    /// The arguments, and the weights with 0 for each row that does not count.
-    pub fn counted(&self, delta: &Delta) -> Outcome<Delta> {
-        let mut counted = delta.with(self.arguments.evaluate(delta)?);
-        counted.columns.truncate(self.function.expressions().len());
+    pub fn is_kept_as_total(name: &str, argument: &DataType) -> bool {
+        kind_of(name, argument) != Kind::Gathered
+    }
+
+    /// For a call that is not gathered.
+    pub fn counted(&self, delta: &Delta) -> Outcome<Counted> {
+        let (mut arguments, mut weights) = (self.arguments.evaluate(delta)?, delta.weights.clone());
+        arguments.truncate(self.function.expressions().len());
         let mut only = |counts: &mut dyn Iterator<Item = bool>| {
-            counted.weights.iter_mut().zip(counts).for_each(|(weight, counts)| *weight *= i64::from(counts));
+            weights.iter_mut().zip(counts).for_each(|(weight, counts)| *weight *= i64::from(counts));
         };
-        counted.columns.iter().filter_map(|column| column.logical_nulls()).for_each(|nulls| only(&mut nulls.iter()));
+        arguments.iter().filter_map(|column| column.logical_nulls()).for_each(|nulls| only(&mut nulls.iter()));
         self.filter.mask(delta)?.inspect(|mask| only(&mut mask.iter().map(|passes| passes == Some(true))));
-        Ok(counted)
+        if self.counts_distinct() {
+            arguments = arguments.into_iter().map(without_negative_zeros).collect();
+        }
+        Ok(Counted { encoded: self.codec.encode(&arguments)?, arguments, weights })
+    }
+
+    pub fn counts_distinct(&self) -> bool {
+        self.tree.is_some() && !matches!(self.kind, Kind::Extreme | Kind::Gathered)
+    }
+
+    /// Adds some rows to the slots of their groups. An extreme takes in only the rows that come.
+    pub fn add(
+        &self,
+        counted: &Counted,
+        rows: Range<usize>,
+        group_of: impl Fn(usize) -> usize,
+        slots: &mut [Slot],
+    ) -> Outcome {
+        let rows = rows.map(|row| (row, counted.weights[row])).filter(|(_, weight)| *weight != 0);
+        if self.kind != Kind::Extreme {
+            return self.kind.add(&counted.arguments[0], rows, group_of, slots);
+        }
+        for (row, _) in rows.filter(|(_, weight)| *weight > 0) {
+            let (value, bound) = (counted.encoded.get(row), &mut slots[group_of(row)].value);
+            if bound.is_empty() || value < &bound[..] {
+                value.clone_into(bound);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn results(&self, slots: &[Slot]) -> Outcome<ArrayRef> {
+        self.kind.results(slots, self.function.field().data_type(), &self.codec)
     }
 
     /// The encoded result for a group, from its rows.

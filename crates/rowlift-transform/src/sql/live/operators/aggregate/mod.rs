@@ -15,11 +15,13 @@ use datafusion::logical_expr::{self, Expr, GroupingSet};
 use foldhash::HashMap;
 use rowlift_store::{Entries, Store, Tree};
 
-use self::call::Call;
-use self::slot::{Kind, Slot, take_integer};
+pub use self::call::Call;
+use self::call::Counted;
+use self::slot::Kind;
+pub use self::slot::{Slot, take_integer};
 use crate::sql::live::circuit::{Circuit, Delta, Operator, Outcome, Outlet};
 use crate::sql::live::encoding::{Codec, Encoded, Parts, Pending, arrange};
-use crate::sql::live::expressions::{Key, Scope, without_negative_zeros};
+use crate::sql::live::expressions::{Key, Scope};
 
 pub struct Aggregate {
     /// With grouping sets, its codec has a last column that tells them apart.
@@ -156,7 +158,12 @@ impl Aggregate {
             if changes.entry().is_none() || out.is_full(pending.size()) {
                 let values = call.codec.decode(pending.lists[1].iter())?;
                 self.update(pending.lists[0].iter(), &mut out.work.store, |groups, states| {
-                    call.kind.add(&values[0], &pending.weights, groups, &mut states.slots[index])
+                    call.kind.add(
+                        &values[0],
+                        pending.weights.iter().copied().enumerate(),
+                        |row| groups[row],
+                        &mut states.slots[index],
+                    )
                 })?;
                 pending.clear();
             }
@@ -169,7 +176,7 @@ impl Aggregate {
         let (mut columns, mut states) = (self.key.codec.decode(pending.lists[0].iter())?, self.no_states());
         pending.lists[1].iter().for_each(|state| self.read(state, &mut states));
         for (call, slots) in self.calls.iter().zip(states.slots) {
-            columns.push(call.kind.results(&slots, call.function.field().data_type(), &call.codec)?);
+            columns.push(call.results(&slots)?);
         }
         let weights = pending.weights.clone();
         pending.clear();
@@ -181,15 +188,11 @@ impl Operator for Aggregate {
     fn take(&self, _: usize, delta: &Delta, out: &mut Outlet) -> Outcome {
         let (store, none, rows) = (&mut out.work.store, Encoded::default(), self.rows.encode(&delta.columns)?);
         let prepare = |call: &Call| match (call.kind, &call.order) {
-            (Kind::Gathered, Some(order)) => Ok((delta.with(Vec::new()), order.encode(delta)?)),
-            (Kind::Gathered, None) => Ok(Default::default()),
-            (kind, _) => {
-                let mut counted = call.counted(delta)?;
-                if kind != Kind::Extreme && call.tree.is_some() {
-                    counted.columns = counted.columns.into_iter().map(without_negative_zeros).collect();
-                }
-                call.codec.encode(&counted.columns).map(|values| (counted, values))
+            (Kind::Gathered, Some(order)) => {
+                Ok(Counted { encoded: order.encode(delta)?, weights: delta.weights.clone(), arguments: Vec::new() })
             }
+            (Kind::Gathered, None) => Ok(Counted::default()),
+            _ => call.counted(delta),
         };
         let (inputs, columns) =
             (self.calls.iter().map(prepare).collect::<Outcome<Vec<_>>>()?, self.key.columns(delta)?);
@@ -197,22 +200,15 @@ impl Operator for Aggregate {
             let keys = self.keys(&columns, set, delta.rows())?;
             self.update((0..delta.rows()).map(|row| keys.get(row)), store, |groups, states| {
                 groups.iter().zip(&delta.weights).for_each(|(&group, weight)| states.rows[group] += weight);
-                for ((call, (counted, values)), slots) in self.calls.iter().zip(&inputs).zip(&mut states.slots) {
-                    if call.tree.is_none() {
-                        call.kind.add(&counted.columns[0], &counted.weights, groups, slots)?;
-                    }
-                    for row in (0..delta.rows()).filter(|&row| call.kind == Kind::Extreme && counted.weights[row] > 0) {
-                        let bound = &mut slots[groups[row]].value;
-                        if bound.is_empty() || values.get(row) < &bound[..] {
-                            values.get(row).clone_into(bound);
-                        }
-                    }
-                }
-                Ok(())
+                let calls = self.calls.iter().zip(&inputs).zip(&mut states.slots);
+                let mut direct = calls.filter(|((call, _), _)| call.kind != Kind::Gathered && !call.counts_distinct());
+                direct.try_for_each(|((call, counted), slots)| {
+                    call.add(counted, 0..delta.rows(), |row| groups[row], slots)
+                })
             })?;
-            for (call, (counted, values)) in self.calls.iter().zip(&inputs) {
-                let parts = [&keys, values, if call.kind == Kind::Gathered { &rows } else { &none }];
-                call.tree.map_or(Ok(()), |tree| arrange(store, tree, parts, &counted.weights))?;
+            for (call, Counted { encoded, weights, .. }) in self.calls.iter().zip(&inputs) {
+                let parts = [&keys, encoded, if call.kind == Kind::Gathered { &rows } else { &none }];
+                call.tree.map_or(Ok(()), |tree| arrange(store, tree, parts, weights))?;
             }
         }
         Ok(())
@@ -223,7 +219,7 @@ impl Operator for Aggregate {
             self.seed(&mut out.work.store)?;
         }
         for (index, call) in self.calls.iter().enumerate() {
-            if let Some(tree) = call.tree.filter(|_| !matches!(call.kind, Kind::Extreme | Kind::Gathered)) {
+            if let Some(tree) = call.tree.filter(|_| call.counts_distinct()) {
                 self.count_distinct(index, tree, out)?;
             }
         }

@@ -79,12 +79,17 @@ impl Kind {
         }
     }
 
-    /// Adds each value, as often as its weight says, to the slot of its group.
-    pub fn add(self, values: &ArrayRef, weights: &[i64], groups: &[usize], slots: &mut [Slot]) -> Outcome {
-        let rows = weights.iter().copied().enumerate().filter(|(_, weight)| *weight != 0);
+    /// Adds the values of some rows, each given with its weight, to the slots of their groups.
+    pub fn add(
+        self,
+        values: &ArrayRef,
+        rows: impl Iterator<Item = (usize, i64)> + Clone,
+        group_of: impl Fn(usize) -> usize,
+        slots: &mut [Slot],
+    ) -> Outcome {
         let mut sum = |value: &dyn Fn(usize) -> i256| {
             for (row, weight) in rows.clone() {
-                let slot = &mut slots[groups[row]];
+                let slot = &mut slots[group_of(row)];
                 slot.count += weight;
                 slot.sum = match weight {
                     1 => slot.sum.wrapping_add(value(row)),
@@ -106,10 +111,10 @@ impl Kind {
             (Kind::Float(statistic), _) => {
                 let values = values.as_primitive::<Float64Type>();
                 for (row, weight) in rows {
-                    slots[groups[row]].moments.get_or_insert_default().add(values.value(row), weight, statistic);
+                    slots[group_of(row)].moments.get_or_insert_default().add(values.value(row), weight, statistic);
                 }
             }
-            _ => rows.for_each(|(row, weight)| slots[groups[row]].count += weight),
+            _ => rows.for_each(|(row, weight)| slots[group_of(row)].count += weight),
         }
         Ok(())
     }
