@@ -1,6 +1,7 @@
 //! Where Rowlift keeps things between runs.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
@@ -27,10 +28,20 @@ pub fn caches() -> Result<PathBuf> {
 /// A folder for what can be had again. It is made if need be, and only its owner may enter it.
 pub fn cache(name: &str) -> Result<PathBuf> {
     let folder = caches()?.join("rowlift").join(name);
+    let made = create_private(&folder).map_err(|error| Error::new(Error::from(error).message()));
+    made.map_err(|error| error.at(folder.display()).fix("set XDG_CACHE_HOME to a folder that can be written"))?;
+    Ok(folder)
+}
+
+/// Makes a folder, if need be, that only its owner may enter.
+pub fn create_private(folder: &Path) -> io::Result<()> {
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    let made = builder.recursive(true).create(&folder).map_err(|error| Error::new(Error::from(error).message()));
-    made.map_err(|error| error.at(folder.display()).fix("set XDG_CACHE_HOME to a folder that can be written"))?;
-    Ok(folder)
+    builder.recursive(true).create(folder)
+}
+
+/// Makes the names in a folder durable.
+pub fn sync(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { std::fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rowlift_core::change_log::needs_reload;
-use rowlift_core::{At, Error, Result};
+use rowlift_core::{At, Error, Result, folders};
 
 pub struct Folder {
     path: PathBuf,
@@ -43,11 +43,6 @@ pub fn reading<T>(outcome: std::io::Result<T>, path: &Path) -> Result<T> {
     }
 }
 
-/// Makes the names in a folder durable.
-pub fn sync_names(folder: &Path) -> Result<()> {
-    if cfg!(unix) { File::open(folder).and_then(|folder| folder.sync_all()).at(folder.display()) } else { Ok(()) }
-}
-
 impl Folder {
     pub fn new(path: &Path, memory: usize) -> Folder {
         Folder { path: path.into(), next: 0.into(), filter_bytes: memory / 4 }
@@ -64,7 +59,7 @@ impl Folder {
     }
 
     pub fn sync(&self) -> Result<()> {
-        sync_names(&self.path)
+        folders::sync(&self.path).at(self.path.display())
     }
 
     /// Files with other names than numbers are the caller's.

@@ -25,7 +25,7 @@ use rowlift_core::Result;
 pub use self::cursor::{Cursor, Entry, Lookup, Runs};
 pub use self::entries::Entries;
 use self::folder::Folder;
-pub use self::folder::sync_names;
+
 use self::journal::Journal;
 pub use self::journal::Mark;
 use self::stack::Stack;
@@ -118,6 +118,13 @@ impl Store {
     /// Takes the fresh entries out of a tree.
     pub fn take_fresh(&mut self, tree: Tree) -> Runs {
         Runs::new(&[], std::mem::take(&mut self.stacks(tree).fresh).runs())
+    }
+
+    /// Moves a tree's fresh entries to a file unless they are few, for those who keep them long after taking them.
+    pub fn shelve(&mut self, tree: Tree) -> Result<()> {
+        let (folder, few) = (self.folder.clone(), self.memory / 1024);
+        let fresh = &mut self.stacks(tree).fresh;
+        if fresh.held() > few { fresh.spill(&folder) } else { Ok(()) }
     }
 
     /// Makes a tree's fresh entries old.

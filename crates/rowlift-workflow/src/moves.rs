@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
+use rowlift_core::folders::sync;
 use rowlift_core::{At, Error, Result, failpoint};
 
 use crate::inputs::{self, Files, Inputs};
@@ -104,8 +105,4 @@ fn relocate(from: &Path, to: &Path) -> io::Result<()> {
         }
         outcome => outcome.and_then(|()| sync(folder)),
     }
-}
-
-fn sync(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -46,18 +46,6 @@ fn batch_of(table: &Table, rows: &[Row]) -> Batch {
 
 struct Rows(Table, Vec<Row>);
 
-struct Decoded(Batch);
-
-impl Chunk for Decoded {
-    fn weight(&self) -> u64 {
-        0
-    }
-
-    fn decode(self: Box<Self>) -> Result<Batch> {
-        Ok(self.0)
-    }
-}
-
 impl Source for Rows {
     fn table(&self) -> Table {
         self.0.clone()
@@ -72,7 +60,7 @@ impl Source for Rows {
     }
 
     fn open(&self, _: &Part) -> Result<Chunks<'_, Box<dyn Chunk + '_>>> {
-        Ok(Box::new(self.1.chunks(100).map(|rows| Ok(Box::new(Decoded(batch_of(&self.0, rows))) as _))))
+        Ok(Box::new(self.1.chunks(100).map(|rows| Ok(Box::new(batch_of(&self.0, rows)) as _))))
     }
 
     fn is_ordered(&self) -> bool {

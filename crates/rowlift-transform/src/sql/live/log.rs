@@ -113,11 +113,6 @@ impl Kept {
             .collect()
     }
 
-    /// The inner log's part of a position. Any other text is given back.
-    pub fn inner_position(position: &str) -> &str {
-        Position::parse(position).map_or(position, |position| position.inner)
-    }
-
     /// How many of the inner log's tables each pipeline reads.
     fn width(&self) -> usize {
         self.recipe.settings().with.len() + 1
@@ -156,7 +151,14 @@ impl Kept {
 
     fn work(&self, open: impl FnOnce(usize) -> Result<Store>, is_first: bool) -> Result<Work> {
         let (memory, sets_aside) = (self.recipe.settings().memory, self.recipe.settings().options.set_aside);
-        Ok(Work { store: open(memory / 8)?, is_first, memory, sets_aside, faults: Vec::new() })
+        // A first load holds several stacks at once that the store no longer counts.
+        Ok(Work {
+            store: open(memory / if is_first { 16 } else { 8 })?,
+            is_first,
+            memory,
+            sets_aside,
+            faults: Vec::new(),
+        })
     }
 
     /// Fills a new state, and gives the results.
@@ -399,13 +401,13 @@ impl ChangeLog for Kept {
     }
 
     fn acknowledge(&mut self, position: &str) -> Result<()> {
-        let mark = Position::parse(position).map(|position| position.mark);
-        if let Some(following) = self.following.as_mut().filter(|following| Some(following.mark) == mark) {
+        let Some(Position { mark, inner, .. }) = Position::parse(position) else { return Ok(()) };
+        if let Some(following) = self.following.as_mut().filter(|following| following.mark == mark) {
             following.work.store.release();
             if let (false, Some((state, _))) = (std::mem::replace(&mut following.is_chosen, true), self.state) {
                 self.states.choose(state)?;
             }
         }
-        self.inner.acknowledge(Kept::inner_position(position))
+        self.inner.acknowledge(inner)
     }
 }

@@ -95,6 +95,7 @@ impl Output {
 
     /// The first load's result.
     pub fn first_rows(&mut self, work: &mut Work) -> Result<Listed> {
+        work.store.shelve(self.collector.tree)?;
         let runs = self.begin(None, &mut work.store)?;
         while self.kept.is_some() && !self.drain(work.batch_bytes(), &mut work.store)? {
             rowlift_core::interrupt::check()?;

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rowlift_core::{At, Error, Result};
-use rowlift_store::{Mark, sync_names};
+use rowlift_core::{At, Error, Result, folders};
+use rowlift_store::Mark;
 use serde::{Deserialize, Serialize};
 
 use super::pipeline::Findings;
@@ -82,8 +82,7 @@ impl States {
             .try_for_each(|&state| self.remove(state))?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
         let state = now.max(all.last().map_or(0, |last| last + 1));
-        private_folder(&self.path(state))
-            .map_err(|error| error.at(self.0.display()).fix("name another folder with --state"))?;
+        folders::create_private(&self.path(state)).at(self.0.display())?;
         Ok(state)
     }
 
@@ -93,7 +92,7 @@ impl States {
         std::fs::File::create(&path)
             .and_then(|mut file| file.write_all(&text).and_then(|()| file.sync_all()))
             .at(path.display())?;
-        [&self.path(state), &self.0].into_iter().try_for_each(|folder| sync_names(folder))
+        [&self.path(state), &self.0].into_iter().try_for_each(|folder| folders::sync(folder).at(folder.display()))
     }
 
     /// The target's position is in this state, so no other is of use.
@@ -106,12 +105,4 @@ impl States {
     pub fn remove(&self, state: u64) -> Result<()> {
         std::fs::remove_dir_all(self.path(state)).at(self.path(state).display())
     }
-}
-
-/// It holds the source's rows, so only the user may read it.
-fn private_folder(path: &Path) -> Result<()> {
-    let mut builder = std::fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    Ok(builder.recursive(true).create(path)?)
 }
