@@ -96,7 +96,7 @@ fn notes() -> Result<Vec<FlowStatus>> {
 
 /// The flows that write to the last of the given endpoints, or without any, those that have run on this machine.
 pub fn status(name: Option<&str>, reach: &Reach) -> Result<Vec<FlowStatus>> {
-    let mut all = find(reach.given.last())?;
+    let mut all = find(reach.given)?;
     all.retain(|flow| name.is_none_or(|name| flow.state.name == name));
     if all.is_empty() && name.is_some() {
         return Err(unknown());
@@ -125,9 +125,9 @@ fn keeps_positions(target: &Endpoint) -> bool {
     target.connection().is_some() || !(target.is_standard_stream() || target.has_wildcard())
 }
 
-fn find(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
+fn find(given: &[Endpoint]) -> Result<Vec<FlowStatus>> {
     let mut all = notes()?;
-    if let Some(target) = target {
+    if let Some(target) = given.last() {
         let positions = if keeps_positions(target) { Store::open(target, false)?.read(None)? } else { Vec::new() };
         let mut stored = Vec::new();
         for position in positions.into_iter().filter(|position| !is_mark(position)) {
@@ -147,13 +147,18 @@ fn find(target: Option<&Endpoint>) -> Result<Vec<FlowStatus>> {
             });
         }
     }
+    // A source may be given only for its password, so it need not be any flow's own.
+    let is_from_first = |flow: &FlowStatus| given.len() > 1 && flow.state.source == given[0].identity();
+    if all.iter().any(is_from_first) {
+        all.retain(is_from_first);
+    }
     all.sort_by(|a, b| (&a.state.target, &a.state.name).cmp(&(&b.state.target, &b.state.name)));
     Ok(all)
 }
 
 /// Forgets the flow of this name, or the one flow of a target. Returns it, and what was removed from its sources.
 pub fn reset(name: Option<&str>, reach: &Reach, leaves_source: bool) -> Result<(FlowStatus, Vec<String>)> {
-    let all = find(reach.given.last())?;
+    let all = find(reach.given)?;
     let listed = names::listed(
         &all.iter().map(|flow| format!("{} (to {})", flow.state.name, flow.state.target)).collect::<Vec<_>>(),
     );
