@@ -128,7 +128,7 @@ pub const COMPOSITIONS: &[Query] = &[
     ),
     (
         "id",
-        "with g as (select a, sum(b) as total from t group by a) select t.id, 100 * t.b / nullif(g.total, 0) as share from t join g using (a)",
+        "with g as (select a, cast(sum(b) as bigint) as total from t group by a) select t.id, 100 * t.b / nullif(g.total, 0) as share from t join g using (a)",
     ),
     (
         "",
