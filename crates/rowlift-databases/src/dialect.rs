@@ -146,9 +146,9 @@ pub trait Dialect: Send + Sync {
         Lexicon::default()
     }
 
-    /// A value from the command line, which takes the type of whatever it is compared with.
-    fn parameter(&self, text: &str) -> String {
-        self.literal(text)
+    /// Fills in each `?` with a value from the command line, which takes the type of whatever it is compared with.
+    fn with_values(&self, sql: &str, values: &[String]) -> rowlift_core::Result<String> {
+        Ok(crate::statement::with_literals(sql, values, self.lexicon(), &|value| self.literal(value)))
     }
 
     /// A query that answers in the shape that the [`Question`] states. `tables` is a list of literals.

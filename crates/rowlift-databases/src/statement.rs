@@ -101,13 +101,23 @@ pub fn without_terminator(sql: &str, lexicon: Lexicon) -> &str {
 /// Puts a literal in the place of each `?`. A bulk read cannot take parameters, and a literal is the same to the server.
 /// Without values the SQL stays as it is where `?` may be an operator.
 pub fn with_values(sql: &str, values: &[String], dialect: &dyn Dialect) -> Result<String> {
+    let marks = pieces(sql, dialect.lexicon()).filter(|(piece, _)| *piece == Piece::Sign("?")).count();
+    if marks != values.len() && !(values.is_empty() && dialect.lexicon().dollar_strings) {
+        return Err(Error::new(format!("the SQL has {marks} ? and there are {} values", values.len()))
+            .fix("give one value for each ?"));
+    }
+    if values.is_empty() { Ok(sql.into()) } else { dialect.with_values(sql, values) }
+}
+
+/// For a server that reads a quoted value as the type that its place needs, except in a count of rows.
+pub fn with_literals(sql: &str, values: &[String], lexicon: Lexicon, literal: &dyn Fn(&str) -> String) -> String {
     let (mut filled, mut marks, mut counts_rows) = (String::new(), 0, false);
-    for (piece, text) in pieces(sql, dialect.lexicon()) {
+    for (piece, text) in pieces(sql, lexicon) {
         match (piece, values.get(marks)) {
             (Piece::Sign("?"), Some(value)) => {
                 let is_integer =
                     quick_integer(value.as_bytes()).is_some_and(|number| number >= 0 && number.to_string() == *value);
-                filled += &if is_integer && counts_rows { value.clone() } else { dialect.parameter(value) };
+                filled += &if is_integer && counts_rows { value.clone() } else { literal(value) };
             }
             _ => filled += text,
         }
@@ -116,11 +126,7 @@ pub fn with_values(sql: &str, values: &[String], dialect: &dyn Dialect) -> Resul
             counts_rows = ["limit", "offset", "top", "first"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword));
         }
     }
-    if marks != values.len() && !(values.is_empty() && dialect.lexicon().dollar_strings) {
-        return Err(Error::new(format!("the SQL has {marks} ? and there are {} values", values.len()))
-            .fix("give one value for each ?"));
-    }
-    Ok(filled)
+    filled
 }
 
 #[cfg(test)]

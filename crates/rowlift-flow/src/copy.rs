@@ -109,6 +109,12 @@ pub(crate) fn run_once(
             && matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unreachable);
         match error.kind() {
             ErrorKind::Transient if !can_repeat => return Err(error.with_kind(ErrorKind::Failed)),
+            _ if flow.reads_feeds() && error.suggested_fix() == Mode::occupied("").suggested_fix() => {
+                return Err(Error::new(error.message()).fix(
+                    "say what should happen to them with --mode: new inserts new items, upsert also updates edited \
+                     ones, and history keeps their versions",
+                ));
+            }
             _ if !can_repeat => return Err(error),
             // A followed flow has a patience of its own.
             ErrorKind::Transient if flow.tracking.follow.is_some() => return Err(error),
@@ -204,11 +210,15 @@ impl Flow {
         Ok(())
     }
 
+    pub(crate) fn reads_feeds(&self) -> bool {
+        self.reading.sources.iter().any(Endpoint::is_feed)
+    }
+
     /// The flag that makes the source only a part of what there is.
     fn partial_because(&self) -> Option<&'static str> {
         let Tracking { cursor, skips_loaded, .. } = &self.tracking;
         let flags = [
-            (FEED, self.reading.sources.iter().any(Endpoint::is_feed)),
+            (FEED, self.reads_feeds()),
             ("--limit", self.limit.is_some()),
             ("--changes", self.changes),
             ("--cursor", cursor.is_some()),

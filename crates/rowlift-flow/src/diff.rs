@@ -149,7 +149,12 @@ impl Diff {
         }
         let chunk_bytes = self.writing_to(endpoint.clone()).chunk_bytes();
         let read = ReadOptions { jobs: self.jobs, chunk_bytes, limit: None, keep_raw: false };
-        let Sources { mut all, many, .. } = self.reading_of(side).open(false, &read)?;
+        let opened = self.reading_of(side).open(false, &read).map_err(|error| match error.kind() {
+            rowlift_core::ErrorKind::Missing if side == 0 => Error::of(error.kind(), error.message())
+                .fix("check the name; if there is no old side yet, --missing-ok takes it as empty"),
+            _ => error,
+        });
+        let Sources { mut all, many, .. } = opened?;
         match all.pop().filter(|_| !many) {
             Some(source) => Ok(Operand { source, is_file: endpoint.connection().is_none() }),
             None => Err(Error::new("each side must be a single table").fix("name it, as in shop#orders")),

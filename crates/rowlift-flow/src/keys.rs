@@ -2,6 +2,8 @@
 
 use rowlift_core::{Error, Keying, Mode, Result, Table, VERSION_COLUMNS, names};
 
+use crate::Flow;
+
 /// What the user said, in the names of the source or of the target.
 #[derive(Clone, Debug, Default)]
 pub struct KeyFlags {
@@ -30,6 +32,37 @@ pub fn of_target(existing: Option<&Table>, mode: Mode) -> Vec<String> {
     let mut key = existing.map(|existing| existing.primary_key.clone()).unwrap_or_default();
     key.retain(|name| mode != Mode::History || names::loose(name) != VERSION_COLUMNS[0]);
     key
+}
+
+/// Refuses a target in which a keyed mode would overwrite rows that are not the source's.
+pub fn check_target(flow: &Flow, table: &Table, existing: Option<&Table>) -> Result<()> {
+    let Some(existing) = existing.filter(|_| flow.mode.is_keyed()) else { return Ok(()) };
+    let has = |names: &[String], name: &str| names.iter().any(|own| names::loose(own) == names::loose(name));
+    let (ours, theirs) = (table.column_names(), existing.column_names());
+    if flow.mode != Mode::History && VERSION_COLUMNS.iter().all(|name| has(&theirs, name) && !has(&ours, name)) {
+        return Err(Error::new(format!(
+            "{} is a history table, and --mode {} would overwrite its versions",
+            existing.name,
+            flow.mode.name()
+        ))
+        .fix("use --mode history"));
+    }
+    let (key, origin) = (of_target(Some(existing), flow.mode), flow.reading.files.filename_column.as_deref());
+    let origin = origin.unwrap_or("feed");
+    let is_covered = !table.primary_key.is_empty() && table.primary_key.iter().all(|name| has(&key, name));
+    let is_narrower = !key.is_empty() && !is_covered && has(&ours, origin) && !has(&key, origin);
+    if flow.keys.key.is_empty() && flow.reads_feeds() && is_narrower {
+        let key = key.join(",");
+        return Err(Error::new(format!(
+            "the key of {} is {key}, without {origin}, so one feed's items would overwrite another's",
+            existing.name
+        ))
+        .fix(format!(
+            "load the feeds into a new table, or put {origin} into this one's primary key; if items with the same \
+             {key} are the same item, say --key {key}"
+        )));
+    }
+    Ok(())
 }
 
 impl KeyFlags {

@@ -55,6 +55,7 @@ impl Attempt<'_> {
                 .iter()
                 .filter(|_| has_guessed)
                 .try_for_each(|existing| self.refuse_codes(&source.table(), existing))?;
+            keys::check_target(self.flow, &source.table(), existing.as_ref())?;
             let (settled, mut table) = self.settle(&mut **source, existing.as_ref(), &traits)?;
             table.name = name.clone();
             for key in &mut table.foreign_keys {

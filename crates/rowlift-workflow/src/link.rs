@@ -60,6 +60,8 @@ pub struct Needs {
     pub connections: BTreeMap<String, (usize, usize)>,
     /// Running it again on newer files gives what running it once on those would.
     pub is_repeatable: bool,
+    /// It reads from the web, which may give something else each time.
+    pub downloads: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

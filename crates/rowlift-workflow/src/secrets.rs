@@ -19,7 +19,7 @@ fn is_telling(name: &str) -> bool {
     TELLING_WORDS.into_iter().any(fits) || name.ends_with("_pass") || name == "pass"
 }
 
-/// The passwords of URLs, and the values of options such as `password=`.
+/// The passwords of URLs, the queries of those on the web, and the values of options such as `password=`.
 fn embedded_in(text: &str) -> Vec<&str> {
     let of_urls = text.split("://").skip(1).filter_map(|rest| {
         let (login, _) = rest.split(char::is_whitespace).next()?.rsplit_once('@')?;
@@ -34,7 +34,13 @@ fn embedded_in(text: &str) -> Vec<&str> {
         };
         value.filter(|_| is_telling(name) || ["pwd", "sig"].contains(&&*name.to_lowercase()))
     });
-    of_urls.chain(of_options).filter(|secret| !secret.is_empty()).collect()
+    let of_queries = text.match_indices("://").filter_map(|(at, _)| {
+        let scheme = text[..at].rsplit(|c: char| !c.is_ascii_alphabetic()).next()?.to_lowercase();
+        let (_, query) = text[at..].split([' ', '\n', '\'', '"']).next()?.split_once('?')?;
+        // After a `~` comes the hash that stands for a query.
+        (["http", "https"].contains(&&*scheme) && !query.starts_with('~')).then_some(query)
+    });
+    of_urls.chain(of_options).chain(of_queries).filter(|secret| !secret.is_empty()).collect()
 }
 
 pub fn is_secret(name: &str, value: &str) -> bool {
@@ -91,10 +97,14 @@ impl Secrets {
             .map(|secret| (secret.as_ptr().addr() - hidden.as_ptr().addr(), secret.len()))
             .collect();
         places.sort_unstable();
-        let mut limit = hidden.len();
+        // One may lie within another.
+        places.dedup_by(|(start, length), (first, reach)| {
+            let overlaps = *start <= *first + *reach;
+            *reach = if overlaps { (*start + *length - *first).max(*reach) } else { *reach };
+            overlaps
+        });
         for (start, length) in places.into_iter().rev() {
-            hidden.replace_range(start..limit.min(start + length), MASK);
-            limit = start;
+            hidden.replace_range(start..start + length, MASK);
         }
         hidden
     }

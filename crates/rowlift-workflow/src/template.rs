@@ -125,7 +125,10 @@ impl Values {
                         filled.strip_suffix('\'').is_some_and(|sql| !sql.ends_with('\'') && open_in_sql(sql).is_none())
                             && matches!(pieces[position + 1], Piece::Text(text) if follows(text));
                     filled.truncate(filled.len() - usize::from(closes_quote));
-                    filled += &self.in_sql(&filled, name, language, bound)?;
+                    let value = self.in_sql(&filled, name, language, bound)?;
+                    let after = if let Piece::Text(text) = pieces[position + 1] { text } else { "" };
+                    let is_counted = language == Language::Sql && !closes_quote && needs_number(&filled, after);
+                    filled += &as_number(&value).filter(|_| is_counted).unwrap_or(value);
                 }
             }
         }
@@ -154,6 +157,23 @@ impl Values {
         }
         Ok(format!(" '{}' ", value.replace('\'', "''")))
     }
+}
+
+/// Whether text would be refused between these pieces of Rowlift's SQL. Where it is compared, it is converted.
+fn needs_number(before: &str, after: &str) -> bool {
+    const SIGNS: [char; 5] = ['+', '-', '*', '/', '%'];
+    let (before, after) = (before.trim_end(), after.trim_start());
+    let word = before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+    ["limit", "offset"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
+        || (before.ends_with(SIGNS) && !before.ends_with("*/"))
+        || (after.starts_with(SIGNS) && !["--", "/*", "->"].iter().any(|other| after.starts_with(other)))
+}
+
+/// A quoted number without its quotes.
+fn as_number(literal: &str) -> Option<String> {
+    let text = literal.strip_prefix(" '")?.strip_suffix("' ")?;
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+    (is_plain && text.parse::<f64>().is_ok()).then(|| format!(" {text} "))
 }
 
 /// What would close the quote or comment that is open at the end of `sql`.

@@ -86,6 +86,7 @@ fn examine(call: &Call, endpoints: &[Place]) -> Result<Needs, (Option<usize>, Fa
         };
         let endpoint = endpoint.map_err(|error| (Some(*line), error.into()))?;
         let path = if let Endpoint::Files(location) = &endpoint { location.path.to_str() } else { None };
+        needs.downloads |= endpoint.address().is_some();
         needs.paths.push(path.filter(|_| endpoint.address().is_none()).map(String::from));
         if let Some((database, cap)) = endpoint.connection().map(Connection::cap) {
             let (least_cap, uses) = needs.connections.entry(database).or_insert((cap, 0));
@@ -202,7 +203,7 @@ fn reported_during<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
 }
 
 fn script(text: &str) -> Result<()> {
-    let mut command = shell::command(text);
+    let mut command = shell::command(&if cfg!(unix) { format!("set -e; {text}") } else { text.into() });
     // Standard output belongs to the link.
     command.stdin(Stdio::null()).stdout(std::io::stderr());
     let mut script = Guarded::spawn(command, &[]).at("cannot start the shell")?;

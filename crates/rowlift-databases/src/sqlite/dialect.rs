@@ -30,11 +30,8 @@ impl Dialect for Sqlite {
         Lexicon { bracket_names: true, ..Lexicon::default() }
     }
 
-    /// An expression does not turn text into a number here, while a text column does turn a number into text.
-    fn parameter(&self, text: &str) -> String {
-        let is_plain =
-            text.parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() == text && text.len() < 16);
-        if is_plain { format!("({text})") } else { self.literal(text) }
+    fn with_values(&self, sql: &str, values: &[String]) -> rowlift_core::Result<String> {
+        super::compared::with_values(sql, values, self)
     }
 
     fn catalog_query(&self, question: Question, schema: &str, tables: &str) -> String {

@@ -1,5 +1,6 @@
 //! SQLite, which is built in.
 
+mod compared;
 mod dialect;
 mod insert;
 mod replacing;

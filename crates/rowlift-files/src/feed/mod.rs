@@ -19,7 +19,7 @@ pub use self::markup::strip_html;
 use self::source::FeedSource;
 use crate::read::input::Input;
 use crate::read::{listing, transcode};
-use crate::remote::Wanted;
+use crate::remote::{Address, Wanted};
 use crate::{FileOptions, Location, limits};
 
 const MEDIA_TYPES: &str = "application/rss+xml, application/atom+xml, application/feed+json, application/xml;q=0.9, \
@@ -59,9 +59,14 @@ pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOpt
     for location in locations {
         let kind = location.stated_kind(options);
         if let Some(address) = &location.remote {
-            let wanted = Wanted { media_types: Some(MEDIA_TYPES), usual_limit: limits::FEED_BYTES };
+            let wanted = Wanted {
+                media_types: Some(MEDIA_TYPES),
+                usual_limit: limits::FEED_BYTES,
+                has_company: locations.len() > 1,
+            };
+            let label = label_of(address, locations);
             feeds.push(address.fetch(&options.http, wanted, |fetched, _| {
-                let input = Input::remote(address.to_string(), fetched, None, kind)?;
+                let input = Input::remote(label.clone(), fetched, None, kind)?;
                 Feed::read(&input, options, fetched.charset.as_deref(), Some(&fetched.base))
             })?);
             continue;
@@ -78,6 +83,13 @@ pub fn open_source(locations: &[Location], options: &FileOptions, read: &ReadOpt
     let origin_column =
         options.filename_column.clone().or((feeds.len() > 1 || locations[0].is_many()).then(|| "feed".into()));
     Ok(Box::new(FeedSource::new(listing::table_name(&locations[0]), feeds, origin_column, read)?))
+}
+
+/// The label is part of the key, so a token is in it only where nothing else tells two feeds apart.
+fn label_of(address: &Address, locations: &[Location]) -> String {
+    let (lasting, whole) = (address.lasting_name(), address.to_string());
+    let mut others = locations.iter().filter_map(|location| location.remote.as_ref());
+    if others.any(|other| other.lasting_name() == lasting && other.to_string() != whole) { whole } else { lasting }
 }
 
 impl Feed {

@@ -7,6 +7,9 @@ use url::Url;
 
 use super::Headers;
 
+/// How the names of query parameters end that say who asks, and not what for.
+const PASSING_ENDINGS: &str = "token key auth sig signature secret password pass pwd session credential expires";
+
 /// A remote file's URL. It prints without its user, password and query, any of which may be a secret.
 #[derive(Clone)]
 pub struct Address(Url);
@@ -38,6 +41,18 @@ impl Address {
     /// The scheme, host, port and path.
     pub fn place(&self) -> String {
         self.0.origin().ascii_serialization() + self.0.path()
+    }
+
+    /// As it prints, but the same whatever token the query has.
+    pub fn lasting_name(&self) -> String {
+        let is_lasting = |pair: &&str| {
+            let name = pair.split('=').next().unwrap_or_default().to_lowercase();
+            !name.starts_with("x-amz-") && !PASSING_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
+        };
+        let query = self.0.query().unwrap_or_default().split('&').filter(is_lasting).collect::<Vec<_>>().join("&");
+        let mut url = self.0.clone();
+        url.set_query(Some(&*query).filter(|query| !query.is_empty()));
+        Self(url).to_string()
     }
 
     /// What is asked of the server.

@@ -24,6 +24,8 @@ pub struct Facts {
     pub size: u64,
     pub tag: String,
     pub charset: Option<String>,
+    /// Where it came from after any redirects.
+    pub base: Option<String>,
     pub validators: Validators,
 }
 

@@ -32,10 +32,19 @@ pub struct Fetched {
     pub base: String,
 }
 
+impl Fetched {
+    fn of(file: File, facts: &Facts, base: String) -> Self {
+        let (size, tag, charset) = (facts.size, facts.tag.clone(), facts.charset.clone());
+        Self { spool: Spool::of_file(file, size), size, tag, charset, base }
+    }
+}
+
 /// What a request is for.
 pub struct Wanted {
     pub media_types: Option<&'static str>,
     pub usual_limit: u64,
+    /// It is one of several, which a live flow goes on following even if this one is down when it starts.
+    pub has_company: bool,
 }
 
 impl Address {
@@ -47,9 +56,14 @@ impl Address {
         open: impl Fn(&Fetched, Option<&Fetched>) -> Result<T>,
     ) -> Result<T> {
         let name = self.fingerprint(&options.headers);
+        let has_company = wanted.has_company;
+        let from_disk = || {
+            let Kept { file, facts } = Copies::open().ok().filter(|_| has_company)?.find(&name)?;
+            Some(Fetched::of(file, &facts, facts.base.clone().unwrap_or_else(|| self.place())))
+        };
         let request = |before: Option<&Fetched>| self.request(&name, options, wanted, |fetched| open(fetched, before));
         match &options.polling {
-            Some(polling) => polling.poll(&name, request, |fetched| open(fetched, None)),
+            Some(polling) => polling.poll(&name, request, from_disk, |fetched| open(fetched, None)),
             None => request(None).map(|(_, opened)| opened),
         }
     }
@@ -69,8 +83,7 @@ impl Address {
         let reply = http::send(self, options, &request).at(self)?;
         let base = reply.address.place();
         let accept = |file: File, facts: &Facts| {
-            let (size, tag, charset) = (facts.size, facts.tag.clone(), facts.charset.clone());
-            let fetched = Fetched { spool: Spool::of_file(file, size), size, tag, charset, base };
+            let fetched = Fetched::of(file, facts, base.clone());
             open(&fetched).map(|opened| (fetched, opened))
         };
         if let Some(Kept { file, facts }) = kept.filter(|_| reply.is_unchanged()) {
@@ -80,14 +93,14 @@ impl Address {
         let mut draft = copies.draft()?;
         let limit = options.max_bytes.unwrap_or(wanted.usual_limit);
         let (size, tag) = reply.save(&self.to_string(), draft.as_file_mut(), limit).at(self)?;
-        let facts = Facts { size, tag, charset, validators };
+        let facts = Facts { size, tag, charset, validators, base: Some(base.clone()) };
         let accepted = accept(draft.reopen()?, &facts)?;
         copies.keep(name, draft, &facts)?;
         Ok(accepted)
     }
 
     pub(crate) fn input(&self, location: &Location, options: &FileOptions) -> Result<Input> {
-        let wanted = Wanted { media_types: None, usual_limit: limits::DOWNLOAD_BYTES };
+        let wanted = Wanted { media_types: None, usual_limit: limits::DOWNLOAD_BYTES, has_company: false };
         let kind = FileKind::of_path(&location.path, options.kind);
         let input = |fetched: &Fetched| Input::remote(self.to_string(), fetched, location.sheet.clone(), kind);
         self.fetch(&options.http, wanted, |fetched, before| {

@@ -30,6 +30,7 @@ pub struct Polling {
 #[derive(Clone)]
 struct Poll {
     last_good: Fetched,
+    good_at: Instant,
     due: Instant,
     failures: u32,
 }
@@ -44,11 +45,17 @@ impl Polling {
         std::mem::take(&mut self.notices.lock())
     }
 
+    /// How long ago the last good reply came from an address that is failing now.
+    pub fn behind(&self) -> Option<Duration> {
+        self.polls.lock().values().filter(|poll| poll.failures > 0).map(|poll| poll.good_at.elapsed()).max()
+    }
+
     /// `request` is given the last good reply, if there is one, and `open` makes the result from that.
     pub(super) fn poll<T>(
         &self,
         name: &str,
         request: impl FnOnce(Option<&Fetched>) -> Result<(Fetched, T)>,
+        from_disk: impl FnOnce() -> Option<Fetched>,
         open: impl FnOnce(&Fetched) -> Result<T>,
     ) -> Result<T> {
         let (before, started) = (self.polls.lock().get(name).cloned(), Instant::now());
@@ -58,8 +65,16 @@ impl Polling {
         // The flow's own clock decides when it asks, and this only keeps it from asking twice in one round.
         let every = self.every.unwrap_or_default();
         let slack = every / 2;
-        let (poll, opened) = match (request(before.as_ref().map(|poll| &poll.last_good)), before) {
-            (Ok((last_good, opened)), _) => (Poll { last_good, due: started + slack, failures: 0 }, opened),
+        let reply = request(before.as_ref().map(|poll| &poll.last_good));
+        let of_earlier_run = || {
+            let last_good = (reply.is_err() && self.every.is_some()).then(from_disk)??;
+            Some(Poll { last_good, good_at: started, due: started, failures: 0 })
+        };
+        let before = before.or_else(of_earlier_run);
+        let (poll, opened) = match (reply, before) {
+            (Ok((last_good, opened)), _) => {
+                (Poll { last_good, good_at: started, due: started + slack, failures: 0 }, opened)
+            }
             (Err(error), Some(poll)) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::BadReply) => {
                 let pause = (every * (1 << poll.failures.min(DOUBLINGS))).min(LONGEST_PAUSE.max(every));
                 let asked = error.retry_after().unwrap_or_default();

@@ -26,7 +26,7 @@ use rowlift_core::{At, Error, ErrorKind, Result, interrupt};
 
 use self::course::Course;
 use crate::report::Live;
-use crate::tracking::{Identity, Note, lock_path};
+use crate::tracking::{FlowStatus, Identity, Note, lock_path};
 use crate::{Flow, Progress, Summary, TableSummary};
 
 #[derive(Clone, Debug, Default)]
@@ -56,6 +56,8 @@ struct Follower<'a> {
     summary: Summary,
     live: Live,
     note: Note,
+    /// That of the latest round, if the flow is run again at intervals.
+    round_status: Option<FlowStatus>,
     /// Why the rows must be loaded again, if they must.
     reload: Option<Error>,
     /// When source and target last worked together.
@@ -69,8 +71,19 @@ pub fn follow(flow: &Flow, follow: &Follow, progress: &Progress) -> Result<Summa
     let _lock = (!flow.dry_run).then(|| lock(&identity)).transpose()?;
     let summary = Summary { is_keyed: flow.mode.is_keyed() || course.streams, ..Summary::default() };
     let (follow, live, note) = (follow.clone(), Live::default(), Note::default());
-    let mut follower =
-        Follower { flow, follow, course, identity, progress, summary, live, note, reload: None, worked: None };
+    let mut follower = Follower {
+        flow,
+        follow,
+        course,
+        identity,
+        progress,
+        summary,
+        live,
+        note,
+        round_status: None,
+        reload: None,
+        worked: None,
+    };
     if follower.flow.dry_run {
         return follower.rehearse();
     }
@@ -151,9 +164,17 @@ impl Follower<'_> {
         *wait = LONGEST_PAUSE.min(*wait * 2);
     }
 
+    fn pollings(&self) -> impl Iterator<Item = &rowlift_files::Polling> {
+        self.course.inputs.iter().filter_map(|input| input.reading.files.http.polling.as_deref())
+    }
+
+    /// While polls fail, the whole seconds since the last good one.
+    fn seconds_unheard(&self) -> f64 {
+        self.pollings().filter_map(|polling| polling.behind()).max().map_or(0.0, |time| time.as_secs_f64().ceil())
+    }
+
     fn tell_of_bad_replies(&self) {
-        let pollings = self.course.inputs.iter().filter_map(|input| input.reading.files.http.polling.as_ref());
-        pollings.flat_map(|polling| polling.take_notices()).for_each(|notice| self.progress.notify(notice));
+        self.pollings().flat_map(|polling| polling.take_notices()).for_each(|notice| self.progress.notify(notice));
     }
 
     /// Tells of a load, since the summary may be long in coming.
@@ -171,7 +192,7 @@ impl Follower<'_> {
     fn count(&mut self, more: &Summary, lag_seconds: f64) {
         self.summary.add(more);
         self.live.changes += more.changes;
-        (self.live.lag_seconds, self.worked) = (lag_seconds, Some(Instant::now()));
+        (self.live.lag_seconds, self.worked) = (lag_seconds.max(self.seconds_unheard()), Some(Instant::now()));
         let rows = self.summary.read;
         self.progress.update(|state| {
             (state.live, state.rows, state.done) = (Some(self.live), rows, None);

@@ -23,6 +23,10 @@ use crate::{Endpoint, Flow, Summary, Tracking};
 /// How often a `*` is matched against the source's tables again.
 const LISTING_INTERVAL: Duration = Duration::from_secs(10);
 
+const FEED_RELOAD: &str = "warning: the flow starts again from the items that its feeds have now. Totals leave out \
+    those that have left, and rows that were made of an item's older version stay in the target. For an exact \
+    result, follow the feeds into a table of items, and follow that table with this SQL";
+
 /// How many rejected rows may wait for their transaction to end.
 pub const HELD_REJECTS: usize = 10_000;
 
@@ -121,6 +125,9 @@ impl Follower<'_> {
             ))?;
             let name = |logged: &Logged| self.flow.target.name_for(&logged.table.name.name, false);
             let existing = sink.existing(&tables.iter().map(name).collect::<Vec<TableName>>())?;
+            for (logged, existing) in tables.iter().zip(&existing) {
+                crate::keys::check_target(&self.flow, &logged.table, existing.as_ref())?;
+            }
             keys = existing.iter().map(|table| crate::keys::of_target(table.as_ref(), self.flow.mode)).collect();
         }
         let differs = |(key, logged): &(Vec<String>, &Logged)| {
@@ -206,6 +213,9 @@ impl Follower<'_> {
     fn load(&mut self, pipeline: Pipeline, mut tracker: Tracker, is_again: bool) -> Result<()> {
         let (mut flow, is_new) = (self.writing(), tracker.is_new());
         flow.allow_empty |= is_again;
+        if flow.reads_feeds() && flow.mode.is_keyed() && (is_again || flow.tracking.rebuild) {
+            self.progress.notify(FEED_RELOAD.into());
+        }
         // Replacing also empties the columns that the result no longer has.
         if flow.tracking.rebuild && flow.mode == Mode::Mirror && flow.scope.is_none() && tracker.all_hold_rows() {
             (flow.mode, flow.keys) = (Mode::Replace, Default::default());
@@ -286,7 +296,9 @@ impl Follower<'_> {
                         _ => {}
                     }
                 }
-                None if !is_open && self.live.lag_seconds > 0.0 => self.count(&Summary::default(), 0.0),
+                None if !is_open && self.live.lag_seconds != self.seconds_unheard() => {
+                    self.count(&Summary::default(), 0.0)
+                }
                 None => {}
             }
             if !is_open && self.note.is_due(tracker.epoch(), self.live.lag_seconds) {

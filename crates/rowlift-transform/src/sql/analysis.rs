@@ -134,7 +134,12 @@ impl Analysis {
                     .fix("write its name or folder in 'quotes'"));
             }
         };
-        Model::named(task, name, self.threads)
+        let may_be_label = task == Task::Categories && name.is_some_and(|name| !name.contains('/'));
+        Model::named(task, name, self.threads).map_err(|error| match may_be_label {
+            true => Error::new(error.message())
+                .fix("the third argument is a model; labels go in one list, as in ['business', 'sport']"),
+            false => error,
+        })
     }
 
     fn answers(
@@ -152,6 +157,7 @@ impl Analysis {
             }
             Question::Category => {
                 let labels = call.args[1].to_array(call.number_rows).map_err(|error| Error::new(error.to_string()))?;
+                rows.iter().try_for_each(|&row| check_commas(&labels, row))?;
                 categories(&*self.model(Task::Categories, call)?, &labels, rows, texts)?
             }
         })
@@ -182,6 +188,16 @@ fn labels_at(labels: &ArrayRef, row: usize) -> Vec<&str> {
         }
         None => labels.as_string::<i32>().value(row).split(',').collect(),
     }
+}
+
+/// In one text, what follows a description and a comma may be more of it, or the next label.
+fn check_commas(labels: &ArrayRef, row: usize) -> rowlift_core::Result<()> {
+    let parts = if labels.data_type().is_nested() { Vec::new() } else { labels_at(labels, row) };
+    let mut later = parts.into_iter().map(str::trim).skip_while(|part| !part.contains(" = "));
+    later.find(|part| !part.is_empty() && !part.contains(" = ")).map_or(Ok(()), |part| {
+        Err(Error::new(format!("categorize: {part} may be a label, or part of the description before it"))
+            .fix("write the labels as a list, as in ['business = companies, factories', 'sport = races']"))
+    })
 }
 
 /// Rows with the same labels are analysed together. One without any has no category.

@@ -86,6 +86,7 @@ impl Sql {
             .and_then(|diagnostic| diagnostic.span)
             .map(|span| Location::new(span.start.line, span.start.column));
         let words = plain_words(error);
+        let between = |start: &str, end: &str| words.strip_prefix(start)?.strip_suffix(end);
         let missing_table =
             words.strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found")?.rsplit('.').next());
         let (error, name) = match (error.find_root(), missing_table) {
@@ -108,6 +109,17 @@ impl Sql {
             }
             (DataFusionError::ResourcesExhausted(_), _) => {
                 (Error::new("the query needs more memory than it may use").fix("raise --memory"), None)
+            }
+            _ if let Some(name) = between("table function '", "' not found") => {
+                let fix = format!("if it gives a list, write FROM src, unnest({name}(…)) AS item");
+                (Error::new(format!("{name}() is no table")).fix(fix), Some(name))
+            }
+            _ if let Some(name) = between("Field ", " not found in struct") => {
+                let fix = match self.first_use("entities") {
+                    Some(_) => "an entity has text, kind and score",
+                    None => "select the whole value to see its fields",
+                };
+                (Error::new(format!("there is no field {name}")).fix(fix), Some(name))
             }
             _ => (Error::new(&words), None),
         };

@@ -44,7 +44,16 @@ pub fn absorb_unnests(select: &mut Select) -> Option<()> {
                     | JoinOperator::Inner(JoinConstraint::On(condition)) => condition.to_string() == "true",
                     other => matches!(other, JoinOperator::CrossJoin(_)),
                 };
-                unnested(&join.relation).filter(|_| is_cross)?
+                let (list, item) = unnested(&join.relation)?;
+                match &join.join_operator {
+                    JoinOperator::Left(JoinConstraint::On(condition))
+                    | JoinOperator::LeftOuter(JoinConstraint::On(condition))
+                        if condition.to_string() == "true" =>
+                    {
+                        (never_empty(&list)?, item)
+                    }
+                    _ => is_cross.then_some((list, item))?,
+                }
             }
             None => unnested(&others.first()?.relation)?,
         };
@@ -62,6 +71,12 @@ pub fn absorb_unnests(select: &mut Select) -> Option<()> {
             }
         }
     }
+}
+
+/// A list without items gets one NULL, of their type, so that its row stays.
+fn never_empty(list: &Expr) -> Option<Expr> {
+    let sql = format!("CASE WHEN array_length({list}) > 0 THEN {list} ELSE make_array(array_element({list}, 1)) END");
+    Parser::new(&PostgreSqlDialect {}).try_with_sql(&sql).ok()?.parse_expr().ok()
 }
 
 fn with_items(table: &TableFactor, list: Expr, item: &Ident) -> Option<TableFactor> {

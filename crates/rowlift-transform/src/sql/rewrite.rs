@@ -86,7 +86,7 @@ impl VisitorMut for Rewriter {
             TableFactor::Table { sample: Some(_), .. } => refuse("TABLESAMPLE", "use WHERE random() < 0.1"),
             _ if lateral::unnested(table).is_some() => refuse(
                 "unnest in this place",
-                "put it right after its table, as in FROM src, unnest(list) AS item, or in the SELECT list of a subquery",
+                "put it right after its table, as in FROM src, unnest(list) AS item; LEFT JOIN unnest(list) AS item ON true keeps rows without items",
             ),
             _ => ControlFlow::Continue(()),
         }
@@ -94,6 +94,16 @@ impl VisitorMut for Rewriter {
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
         match expression {
+            // The engine takes `list[1].name` only with the name as text.
+            Expr::CompoundFieldAccess { access_chain, .. } => {
+                for access in access_chain.iter_mut().skip_while(|access| matches!(access, ast::AccessExpr::Dot(_))) {
+                    if let ast::AccessExpr::Dot(field) = access
+                        && let Expr::Identifier(name) = &*field
+                    {
+                        *field = Expr::value(Value::SingleQuotedString(name.value.clone()));
+                    }
+                }
+            }
             Expr::BinaryOp { left, op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow), right } => {
                 let function = if *op == BinaryOperator::Arrow { "json_get_json" } else { "json_as_text" };
                 *expression = call(function, vec![*left.clone(), *right.clone()]);

@@ -225,7 +225,7 @@ impl Workflow {
         let zone = schedule::zone(file.timezone.as_deref(), root.line_of("timezone"))?;
         let schedule = file.schedule.map(|cron| Schedule::new(&cron, zone)).transpose();
         let uses_date = steps.iter().any(|step| !step.is_handler() && step.uses("run.date"));
-        let workflow = Workflow {
+        let mut workflow = Workflow {
             name: name_of(path),
             path: path.into(),
             description: file.description,
@@ -240,6 +240,7 @@ impl Workflow {
             keep_days: file.keep_days.map_or(KEEP_DAYS, u32::from),
             steps,
         };
+        workflow.allow_first_night(commands);
         let trigger = if workflow.schedule.is_some() { "schedule" } else { "watch" };
         if workflow.is_live() && root.get(trigger).is_some() {
             return at(
@@ -257,6 +258,21 @@ impl Workflow {
                 at("watch", "only local files can be watched, and without ${…}", "write a glob such as inbox/*.csv")
             }
             _ => Ok(workflow),
+        }
+    }
+
+    /// A diff's `old` file that a later step moves into place cannot be there in the first run.
+    fn allow_first_night(&mut self, commands: &Commands) {
+        let Some(key) = commands.keys(Kind::Diff).iter().find(|key| key.name == "missing-ok") else { return };
+        let path = |step: &Step, key: &str| Some(Path::new(".").join(step.setting(key)?.values.first()?));
+        for position in 0..self.steps.len() {
+            let step = &self.steps[position];
+            let Some(old) = path(step, "old").filter(|_| step.setting(&key.name).is_none()) else { continue };
+            let mut later = self.steps.iter().zip(self.downstream_of(position)).filter(|(_, is_later)| *is_later);
+            if later.any(|(other, _)| other.kind == Kind::Move && path(other, "to").as_ref() == Some(&old)) {
+                let setting = Setting { key: key.clone(), line: step.line, values: Vec::new() };
+                self.steps[position].settings.push(setting);
+            }
         }
     }
 

@@ -77,7 +77,7 @@ impl Engine<'_> {
             Err(error) => return self.conclude(step, Err(error), Duration::ZERO, false),
         };
         // Stored first, so that the next run knows what a killed attempt may have done.
-        if !self.memories[step].attempts.contains(&inputs) {
+        if !self.workflow.steps[step].is_live() && !self.memories[step].attempts.contains(&inputs) {
             self.memories[step].attempts.push(inputs.clone());
         }
         self.save(step)?;
@@ -146,8 +146,13 @@ impl Engine<'_> {
         // The files that are moved or counted as arrived must be just those that were read.
         let counts_files =
             self.workflow.watch.is_some() || self.workflow.steps.iter().any(|step| step.kind == Kind::Move);
+        let mut call = task.call.clone();
+        // A live step rebuilds until this version of it has got as far as following.
+        if step.is_live() && self.memories[position].attempts.iter().any(|own| own.definition == inputs.definition) {
+            call.words.retain(|word| word != "--rebuild");
+        }
         let job = Job {
-            call: task.call.clone(),
+            call,
             is_live: step.is_live(),
             mark: (step.exactly_once && !step.is_handler() && !step.is_live()).then_some(mark),
             shares: task.shares.iter().map(|(database, (share, _))| (database.clone(), *share)).collect(),
@@ -169,7 +174,9 @@ impl Engine<'_> {
                 let (line, output) = (self.plan.secrets.hide(&line), &mut self.run.steps[step].output);
                 output.drain(..output.len().saturating_sub(KEPT_LINES - 1));
                 output.push(line.clone());
-                self.tell(Some(step), Entry::new("step_output", line));
+                let warns = line.starts_with("warning: ") || line.contains("; trying again in ");
+                let entry = if warns { Entry::warning("step_output", line) } else { Entry::new("step_output", line) };
+                self.tell(Some(step), entry);
                 self.slots[step].attempt.iter_mut().for_each(Attempt::save_soon);
             }
             Heard::Report(Report::Pulse(pulse)) => self.feel(step, pulse),
@@ -198,6 +205,9 @@ impl Engine<'_> {
             record.error = None;
             record.counts += gained;
             attempt.save_soon();
+            if self.memories[step].attempts.last() != Some(&attempt.inputs) {
+                (self.memories[step].attempts, attempt.save_at) = (vec![attempt.inputs.clone()], Some(Instant::now()));
+            }
         }
     }
 

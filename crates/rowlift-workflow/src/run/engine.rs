@@ -20,6 +20,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 /// Also how long a live flow must have run for its failures to be forgotten.
 const LONGEST_LIVE_BACKOFF: Duration = Duration::from_secs(60);
 
+const START_OVER: &str = "to do the steps that succeeded earlier again too, run with --fresh, or choose Start over";
+
 pub enum Event {
     Step(usize, Heard),
     Stop { state: State, grace: Duration },
@@ -201,8 +203,10 @@ impl<'a> Engine<'a> {
         let record = &mut self.run.steps[position];
         (record.state, record.error) = (if retries { State::Retrying } else { State::Failed }, Some(failure.clone()));
         let again = format!("{}; trying again in {}", failure.message, humantime::format_duration(pause));
-        let entry =
-            if retries { Entry::warning("step_retrying", again) } else { Entry::failure("step_failed", failure) };
+        let entry = match retries {
+            true => Entry { fix: failure.fix, ..Entry::warning("step_retrying", again) },
+            false => Entry::failure("step_failed", failure),
+        };
         self.tell(Some(position), entry);
     }
 
@@ -224,6 +228,8 @@ impl<'a> Engine<'a> {
         self.run.state = *outcome.as_ref().unwrap_or(&State::Failed);
         let of_step = self.run.steps.iter().filter(|step| step.state == State::Failed).find_map(|step| {
             let Failure { message, fix } = step.error.clone()?;
+            let start_over = self.run.steps.iter().any(|step| step.kept).then(|| START_OVER.to_string());
+            let fix = fix.into_iter().chain(start_over).reduce(|own, more| format!("{own}; {more}"));
             Some(Failure { message: format!("{}: {message}", step.name), fix })
         });
         self.run.error = outcome.err().map(Failure::from).or(of_step);

@@ -49,12 +49,14 @@ impl Start {
                 start.run.steps[position] = StepRun { kept: true, ..done.clone() };
             }
         }
-        (0..workflow.steps.len()).for_each(|step| start.go_back_if_stale(workflow, step));
+        // A bad download may be why the run has failed.
+        let doubts_downloads = earlier.state == State::Failed && !workflow.is_live();
+        (0..workflow.steps.len()).for_each(|step| start.go_back_if_stale(workflow, step, doubts_downloads));
         Ok(start)
     }
 
     /// A result that no longer follows from its files is made again, unless that would repeat something for good.
-    fn go_back_if_stale(&mut self, workflow: &Workflow, step: usize) {
+    fn go_back_if_stale(&mut self, workflow: &Workflow, step: usize, doubts_downloads: bool) {
         let (task, name) = (&self.plan.tasks[step], &workflow.steps[step].name);
         let Some(then) = self.memories[step].attempts.last().filter(|_| self.run.steps[step].kept) else { return };
         let now = task.inputs(workflow.folder());
@@ -72,13 +74,15 @@ impl Start {
             _ if other == step && is_edited && task.call.kind == Kind::Shell => false,
             _ => self.run.steps[other].kept && !self.plan.tasks[other].needs.is_repeatable,
         };
-        if !is_stale || affected().any(is_final) {
+        let is_doubted = doubts_downloads && task.needs.downloads;
+        if !(is_stale || is_doubted) || affected().any(is_final) {
             self.unread = self.unread.take().or(newer);
             return;
         }
         let changed =
             newer.map_or("the step".into(), |file| file.file_name().unwrap_or_default().display().to_string());
-        self.notes.push(format!("{name} runs again, since {changed} has changed"));
+        let reason = if is_stale { format!("{changed} has changed") } else { "its source may have changed".into() };
+        self.notes.push(format!("{name} runs again, since {reason}"));
         for other in affected() {
             self.run.steps[other] = StepRun::new(&workflow.steps[other].name, workflow.steps[other].kind);
             self.memories[other] = Memory { round: self.memories[other].round + 1, attempts: Vec::new() };

@@ -64,7 +64,7 @@ struct Page {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RunBody {
-    params: BTreeMap<String, String>,
+    params: BTreeMap<String, Scalar>,
     fresh: bool,
 }
 
@@ -156,6 +156,25 @@ async fn run(State(server): Shared, Path(number): Path<i64>) -> Response {
     .await
 }
 
+/// A parameter's value in a request.
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Scalar {
+    Text(String),
+    Number(serde_json::Number),
+    Truth(bool),
+}
+
+impl Scalar {
+    fn into_text(self) -> String {
+        match self {
+            Scalar::Text(text) => text,
+            Scalar::Number(number) => number.to_string(),
+            Scalar::Truth(truth) => truth.to_string(),
+        }
+    }
+}
+
 async fn act(State(server): Shared, Path((name, action)): Path<(String, String)>, body: Bytes) -> Response {
     answer(move || {
         let refused = |error: Error| match error.kind() {
@@ -174,10 +193,10 @@ async fn act(State(server): Shared, Path((name, action)): Path<(String, String)>
                     )
                 })?;
                 if served.workflow.as_ref().is_some_and(|workflow| workflow.is_live()) {
-                    return Err(refused(
-                        Error::of(ErrorKind::Raced, "a live flow runs unless it is paused").fix("resume it"),
-                    ));
+                    let fix = if served.is_paused { "resume it" } else { "it is running; stop makes it start again" };
+                    return Err(refused(Error::of(ErrorKind::Raced, "a live flow runs unless it is paused").fix(fix)));
                 }
+                let params = params.into_iter().map(|(name, value)| (name, value.into_text())).collect();
                 let request = crate::Request { params, fresh, ..crate::Request::default() };
                 let begun = served.start(request, &server.runner).map_err(refused)?;
                 drop(workflows);

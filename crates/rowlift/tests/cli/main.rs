@@ -33,6 +33,7 @@ mod deltas;
 mod diff;
 mod docs;
 mod feeds;
+mod first_mistakes;
 mod folders;
 mod hana;
 mod harness;
