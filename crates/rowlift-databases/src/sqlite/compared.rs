@@ -34,8 +34,17 @@ pub fn with_values(sql: &str, values: &[String], dialect: &dyn Dialect) -> Resul
             return Err(Error::new("a value before IN may be a number or text, which differ in SQLite")
                 .fix("say which, with CAST(… AS INTEGER) or CAST(… AS TEXT) around it"));
         }
-        let other = tokens.compared_with(at).filter(|other| !tokens.is_column(other)).map(|other| tokens.text(other));
-        typed.extend(other.map(|other| (at, format!("iif(typeof({other}) = 'text', '{value}', {value})"))));
+        match tokens.compared_with(at) {
+            Some(other) if !tokens.is_column(&other) => {
+                typed.push((at, format!("iif(typeof({}) = 'text', '{value}', {value})", tokens.text(other))))
+            }
+            // A view's column may be an expression. A list of both forms finds either, and still uses an index.
+            Some(other) if other.end + 1 == at && tokens.is_tested_for_equality(&other) => {
+                let keyword = if tokens.is(other.end, &["=", "=="]) { " IN " } else { " NOT IN " };
+                typed.extend([(other.end, keyword.into()), (at, format!("({value}, '{value}')"))]);
+            }
+            _ => {}
+        }
     }
     typed.into_iter().for_each(|(at, text)| tokens.0[at].text = text);
     Ok(tokens.text(0..tokens.0.len()))
@@ -95,6 +104,11 @@ impl Tokens {
             && !self.is(span.start, &["case"])
             && !name.starts_with('\'');
         is_name && (self.follows(span.start, &["set", ","]) || !(0..self.0.len()).any(is_given))
+    }
+
+    /// And not assigned to.
+    fn is_tested_for_equality(&self, column: &Span) -> bool {
+        self.is(column.end, &["=", "==", "<>", "!="]) && !self.follows(column.start, &["set", ",", ";"])
     }
 
     /// The other side, if the token is the whole of one side of a comparison.

@@ -22,6 +22,8 @@ fn rows(desk: &Desk, arguments: &[&str]) -> Vec<String> {
 fn digits_take_the_type_of_what_sqlite_compares_them_with() {
     let desk = Desk::new();
     desk.put("o.csv", "id,day,code\n1,2026-05-01,007\n2,2027-05-01,7\n").copy(&["o.csv", "a.db#o"]).succeeds();
+    desk.shell("rowlift sql a.db 'create view v as select id, substr(day, 1, 4) as year from o' < /dev/null")
+        .succeeds();
     for (condition, values, expected) in [
         ("strftime('%Y', day) = ?", "2027", "2"),
         ("? = substr(day, 1, 4)", "2027", "2"),
@@ -32,6 +34,8 @@ fn digits_take_the_type_of_what_sqlite_compares_them_with() {
         ("case substr(day, 1, 4) when ? then 0 when ? then 1 end", "2026 2027", "2"),
         ("case when id > 0 then substr(day, 1, 4) end = ?", "2027", "2"),
         ("id in (select id from (select id, substr(day, 1, 4) as y from o) where y = ?)", "2027", "2"),
+        ("id in (select id from v where v.year = ?)", "2027", "2"),
+        ("id in (select id from v where year<>?)", "2027", "1"),
         ("id * 5 > ?", "9", "2"),
         ("? < id * 5", "9", "2"),
         ("id = ? + 1", "1", "2"),

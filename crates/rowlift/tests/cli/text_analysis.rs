@@ -33,7 +33,7 @@ fn entities_unnest_into_rows_as_the_text_spells_them() {
             desk.copy(&["t.json", "-", "--to", "csv", "--jobs", "1", "--sql", sql, "--select", "id,text,kind"]);
         assert_eq!(printed.succeeds(), "id,text,kind\n1,Zoë Müller,PER\n1,Siemens,ORG\n1,Kraków,LOC\n", "{sql}");
     }
-    desk.copy(&["t.json", "-", "--sql", "select * from src left join unnest(entities(t)) e on true"])
+    desk.copy(&["t.json", "-", "--sql", "select * from src right join unnest(entities(t)) e on true"])
         .fails_with(&["right after"]);
 }
 
