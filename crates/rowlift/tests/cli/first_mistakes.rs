@@ -22,8 +22,10 @@ fn rows(desk: &Desk, arguments: &[&str]) -> Vec<String> {
 fn digits_take_the_type_of_what_sqlite_compares_them_with() {
     let desk = Desk::new();
     desk.put("o.csv", "id,day,code\n1,2026-05-01,007\n2,2027-05-01,7\n").copy(&["o.csv", "a.db#o"]).succeeds();
-    desk.shell("rowlift sql a.db 'create view v as select id, substr(day, 1, 4) as year from o' < /dev/null")
-        .succeeds();
+    let sql =
+        "create view v as select id, substr(day, 1, 4) as year from o; update o set id = ?, code = ? where id = ?";
+    let view = format!("steps: {{a: {{sql: {{connection: a.db, sql: '{sql}', values: [2, 7, 2]}}}}}}");
+    desk.put("w.yaml", view).shell(RUN).succeeds();
     for (condition, values, expected) in [
         ("strftime('%Y', day) = ?", "2027", "2"),
         ("? = substr(day, 1, 4)", "2027", "2"),
