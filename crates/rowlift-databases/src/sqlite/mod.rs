@@ -61,9 +61,12 @@ impl SqliteSession {
         database.busy_handler(Some(wait_for_lock)).map_err(translate)?;
         database.progress_handler(100_000, Some(interrupt::requested)).map_err(translate)?;
         let writes = matches!(purpose, Purpose::Write | Purpose::CleanUp);
-        // The page size counts only for a new file.
-        let settings =
-            if writes { "PRAGMA page_size = 16384; PRAGMA cache_size = -16384" } else { "PRAGMA query_only = ON" };
+        // The page size counts only for a new file. A dry run stages in the memory that stands in for one.
+        let settings = if writes || is_new {
+            "PRAGMA page_size = 16384; PRAGMA cache_size = -16384"
+        } else {
+            "PRAGMA query_only = ON"
+        };
         database.execute_batch(settings).map_err(translate)?;
         let created = Created((is_new && writes).then(|| path.into()));
         Ok(Self { inserter: None, inserted: 0, database, _created: created, connection: connection.clone() })

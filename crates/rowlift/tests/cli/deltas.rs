@@ -295,3 +295,11 @@ fn a_key_that_ignores_case_is_reported() {
         load.refuses("k,v\nAB,2\n", "--mode upsert", &["AB", "collation"]);
     }
 }
+
+#[test]
+fn a_keyed_dry_run_creates_no_database_file() {
+    let desk = Desk::new();
+    let arguments = ["a.csv", "new.db#t", "--mode", "upsert", "--key", "id", "--dry-run"];
+    assert_eq!(desk.put("a.csv", "id\n1\n1\n2\n").summary(&arguments)["inserted"], 2);
+    assert!(!desk.path("new.db").exists());
+}
