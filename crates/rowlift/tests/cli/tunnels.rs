@@ -91,6 +91,8 @@ fn a_log_is_followed_through_a_tunnel_that_breaks() {
     let (source, target) = (Database::followable(Engine::Postgres), Database::new(Engine::Sqlite));
     source.execute("create table t (id int primary key); insert into t values (1)");
     let mut following = Flow::new(&desk, &[&through(&server, &source), &target.table("t")]).follow();
+    following.until_rows(&target, "select count(*) from t", ["1"]);
+    // Once a change has come by the log, no more tunnels open or close.
     source.execute("insert into t values (2)");
     following.until_rows(&target, "select count(*) from t", ["2"]);
     assert!(Command::new("kill").args(children_of(following.id())).status().unwrap().success());
